@@ -1,0 +1,43 @@
+//! The JSON encoding. Data calls are read and written by hand, straight to and from flat arrays.
+
+mod arrays;
+mod read;
+mod write;
+
+pub use read::{decode_many, decode_one};
+use serde::de::DeserializeOwned;
+pub use write::{MAX_FLOAT_BYTES, encode_lookup, encode_lookups, write_floats};
+
+use crate::{Error, Result, error};
+
+pub const CONTENT_TYPE: &str = "application/json";
+
+/// Reads a small body, naming the field in any error. An empty body is an empty object.
+pub fn from_slice<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let body = if body.is_empty() { b"{}" } else { body };
+    let mut reader = serde_json::Deserializer::from_slice(body);
+    let value = serde_path_to_error::deserialize(&mut reader).map_err(at_path)?;
+    reader.end().map_err(|cause| bad_json("", &cause))?;
+    Ok(value)
+}
+
+pub(crate) fn from_value<T: DeserializeOwned>(value: serde_json::Value) -> Result<T> {
+    serde_path_to_error::deserialize(value).map_err(at_path)
+}
+
+fn at_path(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
+    bad_json(error.path().to_string().trim_matches(['.', '?']), error.inner())
+}
+
+fn bad_json(field: &str, cause: &serde_json::Error) -> Error {
+    // serde quotes the offending value whole, however long it is.
+    let mut cause = cause.to_string();
+    if cause.len() > 400 {
+        let cut = cause.floor_char_boundary(200)..cause.floor_char_boundary(cause.len() - 200);
+        cause.replace_range(cut, "...");
+    }
+    match field {
+        "" => error!(BadRequest, "the body is not the JSON expected: {cause}"),
+        _ => error!(BadRequest, "`{field}`: {cause}"),
+    }
+}

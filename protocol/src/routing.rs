@@ -1,0 +1,104 @@
+use strength_reduce::StrengthReducedU64;
+
+use crate::{Keys, Result, ensure};
+
+/// The id by which a string key is routed and seeded: XXH3-64 of its bytes, with seed 0.
+/// Stored data depends on it, so it never changes. It does not identify the row.
+pub fn string_id(key: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(key.as_bytes())
+}
+
+/// The number of shards, and the rule `id % shards` that assigns keys to them.
+#[derive(Debug, Clone, Copy)]
+pub struct Shards(StrengthReducedU64);
+
+impl Shards {
+    pub const DEFAULT: u32 = 61;
+    pub const MAX: u32 = 4093;
+
+    pub fn new(count: u32) -> Result<Self> {
+        // A prime keeps shards even when ids are all multiples of 2, 10 or 2^32.
+        let has_no_factor = |n: u32| (2..=n.isqrt()).all(|factor| !n.is_multiple_of(factor));
+        ensure!(
+            (1..=Self::MAX).contains(&count) && has_no_factor(count),
+            BadRequest,
+            "`shards` is {count}; expected 1 or a prime up to {}, such as 3, 13, 61 or 251",
+            Self::MAX
+        );
+        Ok(Self(StrengthReducedU64::new(count.into())))
+    }
+
+    pub fn count(self) -> usize {
+        self.0.get() as usize
+    }
+
+    #[inline(always)]
+    pub fn of(self, id: u64) -> usize {
+        (id % self.0) as usize
+    }
+
+    /// The positions of `keys`, grouped by shard and otherwise in order.
+    pub fn split(self, keys: &Keys) -> Split {
+        let shards: Vec<u16> = (0..keys.len()).map(|at| self.of(keys.id(at)) as u16).collect();
+        let mut ends = vec![0; self.count()];
+        for &shard in &shards {
+            ends[usize::from(shard)] += 1;
+        }
+        let mut total = 0;
+        for end in &mut ends {
+            total += std::mem::replace(end, total);
+        }
+        let mut positions = vec![0; shards.len()];
+        for (position, &shard) in shards.iter().enumerate() {
+            let end = &mut ends[usize::from(shard)];
+            positions[*end as usize] = position as u32;
+            *end += 1;
+        }
+        Split { positions, ends }
+    }
+}
+
+/// A batch's positions, grouped by shard.
+pub struct Split {
+    positions: Vec<u32>,
+    ends: Vec<u32>,
+}
+
+impl Split {
+    /// Each shard that has any keys, ascending, with their positions.
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &[u32])> + Clone {
+        let starts = std::iter::once(&0).chain(&self.ends);
+        let ranges = starts.zip(&self.ends).map(|(&start, &end)| start as usize..end as usize);
+        ranges.map(|range| &self.positions[range]).enumerate().filter(|(_, at)| !at.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn multiples_of_eight_spread_evenly() {
+        let keys = Keys::Ints((0..100_000).map(|n| n * 8).collect());
+        let split = Shards::new(Shards::DEFAULT).unwrap().split(&keys);
+        assert_eq!(split.iter().count(), 61);
+        for (shard, positions) in split.iter() {
+            assert!((positions.len() as f64 / (100_000.0 / 61.0) - 1.0).abs() < 0.05);
+            assert!(positions.is_sorted());
+            assert!(positions.iter().all(|&at| keys.id(at as usize) % 61 == shard as u64));
+        }
+    }
+
+    #[test]
+    fn string_ids_never_change() {
+        assert_eq!(string_id(""), 0x2d06_8005_38d3_94c2);
+        assert_eq!(string_id("abc"), 0x78af_5f94_892f_3950);
+    }
+
+    #[test]
+    fn a_count_with_factors_is_refused() {
+        for count in [0, 4, 9, 64, 4099] {
+            assert!(Shards::new(count).is_err(), "{count}");
+        }
+    }
+}

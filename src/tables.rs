@@ -1,0 +1,31 @@
+use anyhow::Result;
+use bytesize::ByteSize;
+use shardvec_protocol::admin::{TableInfo, TableList};
+
+use crate::remote::{Remote, columns};
+
+/// List the tables.
+#[derive(clap::Args)]
+pub struct Tables {
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Tables {
+    pub async fn run(self) -> Result<()> {
+        let list = TableList { tables: self.remote.client()?.tables().await? };
+        let row = |table: &TableInfo| {
+            [
+                table.name.clone(),
+                table.version.map_or("staged".into(), |version| version.to_string()),
+                table.rows.to_string(),
+                table.spec.dim.to_string(),
+                table.spec.dtype.to_string(),
+                table.spec.keys.to_string(),
+                ByteSize(table.bytes).to_string(),
+            ]
+        };
+        let headings = ["TABLE", "VERSION", "ROWS", "DIM", "DTYPE", "KEYS", "MEMORY"];
+        self.remote.print(&list, |list| columns(headings, list.tables.iter().map(row)))
+    }
+}
