@@ -1,0 +1,220 @@
+//! Holds lookup replies to the dataset, cheaply enough for the timed path.
+//!
+//! In every reply, the number of vectors and of missing ids must be right, and so must one value
+//! of every vector, from a column that changes with each reply. One vector in `--check-every` is
+//! checked whole. That work is spread over all replies, so that it adds no spikes to the latencies.
+
+use anyhow::{Result, anyhow, ensure};
+use shardvec_protocol::{Dtype, Pool};
+
+use crate::dataset::{ABSENT, Dataset};
+use crate::packing::rounding_error;
+use crate::pool::{gain, pool_bag};
+use crate::{Operation, Options};
+
+/// The vectors of a reply, read where they lie.
+pub trait Vectors {
+    /// Whether a late column is as cheap to reach as the first.
+    const RANDOM_ACCESS: bool = true;
+
+    fn count(&self) -> usize;
+
+    /// Reads values from column `first` on. What cannot be read is NaN.
+    fn read(&self, vector: usize, first: usize, out: &mut [f32]);
+}
+
+pub struct Checker {
+    rule: Rule,
+    every: usize,
+    /// Vectors seen that have not yet paid for a whole check.
+    credit: usize,
+    replies: usize,
+    /// Three rows' worth.
+    buffers: Vec<f32>,
+}
+
+struct Rule {
+    dataset: Dataset,
+    pool: Pool,
+    bag_size: usize,
+    tolerance: f32,
+    /// In a table that is being trained, the spacing of stored values around 1.
+    trained_step: Option<f32>,
+}
+
+impl Checker {
+    pub fn new(options: &Options) -> Self {
+        let Options { pool, dtype, .. } = *options;
+        let bag_size = options.ids_a_vector();
+        let stored = rounding_error(dtype);
+        let summed = f32::EPSILON * (bag_size - 1) as f32;
+        // A reply's type rounds in proportion to the value, which pooling may take past 1.
+        let sent = 2.0 * rounding_error(Dtype::from(options.reply_dtype));
+        let rule = Rule {
+            dataset: Dataset::new(options),
+            pool,
+            bag_size,
+            tolerance: gain(pool, bag_size) * (stored + summed + sent),
+            trained_step: (options.op == Operation::Train)
+                .then_some(f32::EPSILON.max(4.0 * stored)),
+        };
+        let buffers = vec![0.0; 3 * options.dim];
+        Self { rule, every: options.check_every, credit: 0, replies: 0, buffers }
+    }
+
+    pub fn check<V: Vectors>(&mut self, ids: &[u64], vectors: &V, missing: usize) -> Result<()> {
+        let (count, expected) = (vectors.count(), ids.len() / self.rule.bag_size);
+        ensure!(count == expected, "wrong reply: {count} vectors; expected {expected}");
+        let absent = ids.iter().filter(|&id| id & ABSENT != 0).count();
+        ensure!(missing == absent, "wrong reply: {missing} ids are missing; expected {absent}");
+
+        self.replies += 1;
+        let dim = self.rule.dataset.dim();
+        let column = if V::RANDOM_ACCESS { self.replies % dim } else { 0 };
+        if self.rule.trained_step.is_some() && dim > 1 {
+            self.rule.probe::<2>(ids, vectors, column.min(dim - 2))?;
+        } else {
+            self.rule.probe::<1>(ids, vectors, column)?;
+        }
+
+        self.credit += count;
+        let whole = (self.credit / self.every).min(count);
+        self.credit -= whole * self.every;
+        let (got, rest) = self.buffers.split_at_mut(dim);
+        let (wanted, scratch) = rest.split_at_mut(dim);
+        for at in (0..whole).map(|nth| (self.replies * whole + nth) % count) {
+            self.rule.compare(ids, vectors, at, 0, [got, wanted, scratch])?;
+        }
+        Ok(())
+    }
+}
+
+impl Rule {
+    /// Checks `N` columns of every vector.
+    fn probe<const N: usize>(&self, ids: &[u64], all: &impl Vectors, first: usize) -> Result<()> {
+        for at in 0..all.count() {
+            self.compare(ids, all, at, first, [&mut [0.0; N], &mut [0.0; N], &mut [0.0; N]])?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn compare(
+        &self,
+        ids: &[u64],
+        vectors: &impl Vectors,
+        at: usize,
+        first: usize,
+        [got, wanted, scratch]: [&mut [f32]; 3],
+    ) -> Result<()> {
+        let bag = &ids[at * self.bag_size..][..self.bag_size];
+        vectors.read(at, first, got);
+        match bag {
+            &[id] => self.dataset.values(id, first, wanted),
+            _ => pool_bag(self.pool, bag, wanted, scratch, |id, out| {
+                self.dataset.values(id, first, out);
+            }),
+        }
+        let mut tolerance = self.tolerance;
+        if let Some(step) = self.trained_step {
+            // Every gradient is the same positive number in every column, so a row has fallen by
+            // one distance in all of them. Rounding at each update adds a random walk to that.
+            let fallen = (wanted[0] - got[0]).clamp(0.0, 1e6);
+            wanted.iter_mut().for_each(|value| *value -= fallen);
+            let step = step * (1.0 + fallen);
+            tolerance = 2.0 * tolerance * (1.0 + fallen) + 12.0 * ((fallen + step) * step).sqrt();
+        }
+        let is_right = |(got, wanted): (&f32, &f32)| (got - wanted).abs() <= tolerance;
+        // Without an early exit, the comparison uses vector instructions.
+        if got.iter().zip(&*wanted).fold(true, |all, pair| all & is_right(pair)) {
+            return Ok(());
+        }
+        let bad = got.iter().zip(&*wanted).take_while(|&pair| is_right(pair)).count();
+        Err(wrong_value(bag, first + bad, got[bad], wanted[bad], tolerance))
+    }
+}
+
+#[cold]
+fn wrong_value(bag: &[u64], column: usize, got: f32, wanted: f32, within: f32) -> anyhow::Error {
+    let vector = if bag.len() == 1 { "id" } else { "the bag that starts with id" };
+    let id = bag[0] as i64;
+    anyhow!("wrong value: column {column} of {vector} {id} is {got}; expected {wanted} ± {within}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Vectors for Vec<Vec<f32>> {
+        fn count(&self) -> usize {
+            self.len()
+        }
+
+        fn read(&self, vector: usize, first: usize, out: &mut [f32]) {
+            out.copy_from_slice(&self[vector][first..][..out.len()]);
+        }
+    }
+
+    /// A checker, with four ids and their rows.
+    fn case(flags: &str) -> (Checker, Vec<u64>, Vec<Vec<f32>>) {
+        let options = Options::from_flags(&format!("--dim 8 {flags}"));
+        let dataset = Dataset::new(&options);
+        let ids: Vec<u64> = (0..4).map(|row| dataset.id(row)).collect();
+        let mut rows = vec![vec![0.0; 8]; 4];
+        ids.iter().zip(&mut rows).for_each(|(&id, row)| dataset.values(id, 0, row));
+        (Checker::new(&options), ids, rows)
+    }
+
+    #[test]
+    fn swapped_rows_fail_the_first_reply() {
+        let (mut checker, ids, mut rows) = case("");
+        checker.check(&ids, &rows, 0).unwrap();
+        rows.swap(2, 3);
+        let error = checker.check(&ids, &rows, 0).unwrap_err().to_string();
+        assert!(error.contains(&format!("of id {}", ids[2])), "{error}");
+    }
+
+    #[test]
+    fn one_wrong_bit_in_any_column_is_found_within_a_row_of_replies() {
+        for column in 0..8 {
+            let (mut checker, ids, mut rows) = case("");
+            rows[1][column] = rows[1][column].next_up();
+            assert!((0..8).any(|_| checker.check(&ids, &rows, 0).is_err()), "{column}");
+        }
+    }
+
+    #[test]
+    fn checking_every_vector_finds_a_nan_at_once() {
+        let (mut checker, ids, mut rows) = case("--check-every 1");
+        rows[3][7] = f32::NAN;
+        assert!(checker.check(&ids, &rows, 0).is_err());
+    }
+
+    #[test]
+    fn short_replies_and_false_misses_fail() {
+        let (mut checker, ids, rows) = case("");
+        assert!(checker.check(&ids, &rows[..3].to_vec(), 0).is_err());
+        assert!(checker.check(&ids, &rows, 1).is_err());
+    }
+
+    #[test]
+    fn a_bag_must_be_pooled_as_asked() {
+        let (mut checker, ids, rows) = case("--batch 4 --bag-size 4 --pool mean");
+        let sum: Vec<f32> = (0..8).map(|at| rows.iter().map(|row| row[at]).sum()).collect();
+        checker.check(&ids, &vec![sum.iter().map(|sum| sum / 4.0).collect()], 0).unwrap();
+        assert!(checker.check(&ids, &vec![sum], 0).is_err());
+    }
+
+    #[test]
+    fn a_trained_row_may_only_fall_and_by_one_distance() {
+        let (mut checker, ids, rows) = case("--op train --check-every 1");
+        let moved = |by: f32| -> Vec<Vec<f32>> {
+            rows.iter().map(|row| row.iter().map(|value| value + by).collect()).collect()
+        };
+        checker.check(&ids, &moved(-0.1), 0).unwrap();
+        assert!(checker.check(&ids, &moved(0.1), 0).is_err());
+        let mut torn = moved(-0.1);
+        torn[0][5] -= 0.01;
+        assert!(checker.check(&ids, &torn, 0).is_err());
+    }
+}
