@@ -1,0 +1,70 @@
+//! Keys become integers only when that loses nothing.
+
+use shardvec_protocol::{KeyKind, Keys, quoted};
+
+use crate::ReadOptions;
+use crate::block::{Blocks, KeyOrigin};
+use crate::error::{Result, error};
+
+pub fn choose(
+    origin: KeyOrigin,
+    options: &ReadOptions,
+    notes: &mut Vec<String>,
+) -> Result<KeyKind> {
+    let found = match (options.key_type, origin) {
+        (Some(kind), _) => return Ok(kind),
+        _ if options.table_keys == Some(KeyKind::String) => KeyKind::String,
+        (_, KeyOrigin::Typed(kind)) => kind,
+        (_, KeyOrigin::Untyped(blocks)) => survey(blocks, options, notes)?,
+        (_, KeyOrigin::Absent | KeyOrigin::Apart(_)) => KeyKind::I64,
+    };
+    Ok(if found == KeyKind::String { found } else { options.table_keys.unwrap_or(found) })
+}
+
+/// Reads keys until one of them has to be a string, or to the end.
+fn survey(blocks: Blocks, options: &ReadOptions, notes: &mut Vec<String>) -> Result<KeyKind> {
+    let (mut any, mut negative, mut beyond_i64) = (false, false, false);
+    for block in blocks {
+        let block = block?;
+        let Keys::Strings(keys) = &block.keys else { continue };
+        for (row, key) in keys.iter().enumerate() {
+            match block.faults.check(row) {
+                Ok(()) => {}
+                Err(_) if options.skip_bad_rows => continue,
+                // The import will stop at this row, so the later ones do not matter.
+                Err(_) => return Ok(KeyKind::I64),
+            }
+            let number = plain_integer(key).filter(|_| block.first_string != Some(row));
+            negative |= number.is_some_and(|number| number < 0);
+            beyond_i64 |= number.is_some_and(|number| number > i64::MAX.into());
+            // As 64 bits, -1 and 18446744073709551615 would be one key.
+            if number.is_none() || (negative && beyond_i64) {
+                if any {
+                    let cause = format!("the key {} makes all keys strings", quoted(key));
+                    notes.push(block.blame(row, cause).0);
+                }
+                return Ok(KeyKind::String);
+            }
+            any = true;
+        }
+    }
+    Ok(if beyond_i64 { KeyKind::U64 } else { KeyKind::I64 })
+}
+
+/// The 64-bit integer, signed or not, that prints as exactly this text.
+fn plain_integer(text: &str) -> Option<i128> {
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let plain = text == "0" || digits.starts_with(|first| matches!(first, '1'..='9'));
+    let magnitude = i128::from(digits.parse::<u64>().ok().filter(|_| plain)?);
+    let number = if digits.len() < text.len() { -magnitude } else { magnitude };
+    (number >= i64::MIN.into()).then_some(number)
+}
+
+pub fn to_id(text: &str, kind: KeyKind) -> Result<u64> {
+    // pandas prints `7.0` once a column has been through floats, which are exact below 2^53.
+    let whole_float = || plain_integer(text.strip_suffix(".0")?).filter(|id| id.abs() < 1 << 53);
+    let id = plain_integer(text).or_else(whole_float).ok_or_else(|| {
+        error!("the key {} is not a plain 64-bit integer, as {kind} keys are", quoted(text))
+    })?;
+    Ok(id as u64)
+}
