@@ -1,0 +1,1 @@
+"""The suites behind scripts/compare, and what they share."""
