@@ -4,6 +4,8 @@
 //! of every vector, from a column that changes with each reply. One vector in `--check-every` is
 //! checked whole. That work is spread over all replies, so that it adds no spikes to the latencies.
 
+use std::slice;
+
 use anyhow::{Result, anyhow, ensure};
 use shardvec_protocol::{Dtype, Pool};
 
@@ -31,6 +33,9 @@ pub struct Checker {
     replies: usize,
     /// Three rows' worth.
     buffers: Vec<f32>,
+    /// One column of a reply, and of the dataset.
+    got: Vec<f32>,
+    wanted: Vec<f32>,
 }
 
 struct Rule {
@@ -59,13 +64,14 @@ impl Checker {
                 .then_some(f32::EPSILON.max(4.0 * stored)),
         };
         let buffers = vec![0.0; 3 * options.dim];
-        Self { rule, every: options.check_every, credit: 0, replies: 0, buffers }
+        let (got, wanted) = (Vec::new(), Vec::new());
+        Self { rule, every: options.check_every, credit: 0, replies: 0, buffers, got, wanted }
     }
 
     pub fn check<V: Vectors>(&mut self, ids: &[u64], vectors: &V, missing: usize) -> Result<()> {
         let (count, expected) = (vectors.count(), ids.len() / self.rule.bag_size);
         ensure!(count == expected, "wrong reply: {count} vectors; expected {expected}");
-        let absent = ids.iter().filter(|&id| id & ABSENT != 0).count();
+        let absent = ids.iter().map(|id| id / ABSENT).sum::<u64>() as usize;
         ensure!(missing == absent, "wrong reply: {missing} ids are missing; expected {absent}");
 
         self.replies += 1;
@@ -73,7 +79,7 @@ impl Checker {
         let column = if V::RANDOM_ACCESS { self.replies % dim } else { 0 };
         if self.rule.trained_step.is_some() && dim > 1 {
             self.rule.probe::<2>(ids, vectors, column.min(dim - 2))?;
-        } else {
+        } else if !self.column_is_right(ids, vectors, column) {
             self.rule.probe::<1>(ids, vectors, column)?;
         }
 
@@ -86,6 +92,24 @@ impl Checker {
             self.rule.compare(ids, vectors, at, 0, [got, wanted, scratch])?;
         }
         Ok(())
+    }
+
+    /// The quick form of [`Rule::probe`], in tight loops. It does not say what is wrong.
+    fn column_is_right(&mut self, ids: &[u64], vectors: &impl Vectors, column: usize) -> bool {
+        let Self { rule, got, wanted, .. } = self;
+        got.resize(vectors.count(), 0.0);
+        for (at, value) in got.iter_mut().enumerate() {
+            vectors.read(at, column, slice::from_mut(value));
+        }
+        rule.dataset.column(ids, column, wanted);
+        if rule.bag_size > 1 {
+            for at in 0..got.len() {
+                let (bag, mut pooled) = (&wanted[at * rule.bag_size..][..rule.bag_size], [0.0]);
+                pool_bag(rule.pool, bag, &mut pooled, &mut [0.0], |value, out| out[0] = value);
+                wanted[at] = pooled[0];
+            }
+        }
+        first_difference(got, wanted, rule.tolerance).is_none()
     }
 }
 
@@ -124,14 +148,18 @@ impl Rule {
             let step = step * (1.0 + fallen);
             tolerance = 2.0 * tolerance * (1.0 + fallen) + 12.0 * ((fallen + step) * step).sqrt();
         }
-        let is_right = |(got, wanted): (&f32, &f32)| (got - wanted).abs() <= tolerance;
-        // Without an early exit, the comparison uses vector instructions.
-        if got.iter().zip(&*wanted).fold(true, |all, pair| all & is_right(pair)) {
-            return Ok(());
+        match first_difference(got, wanted, tolerance) {
+            None => Ok(()),
+            Some(bad) => Err(wrong_value(bag, first + bad, got[bad], wanted[bad], tolerance)),
         }
-        let bad = got.iter().zip(&*wanted).take_while(|&pair| is_right(pair)).count();
-        Err(wrong_value(bag, first + bad, got[bad], wanted[bad], tolerance))
     }
+}
+
+#[inline(always)]
+fn first_difference(got: &[f32], wanted: &[f32], tolerance: f32) -> Option<usize> {
+    let close = || got.iter().zip(wanted).map(|(got, wanted)| (got - wanted).abs() <= tolerance);
+    // Without an early exit, the usual case uses vector instructions.
+    if close().fold(true, |all, close| all & close) { None } else { close().position(|is| !is) }
 }
 
 #[cold]

@@ -42,10 +42,16 @@ impl Dataset {
     /// that they neither compress nor print short.
     #[inline(always)]
     pub fn values(&self, id: u64, first: usize, out: &mut [f32]) {
-        let scale = if id & ABSENT == 0 { 1.0 / (1u32 << 31) as f32 } else { 0.0 };
-        for (value, column) in out.iter_mut().zip(&self.columns[first..]) {
-            *value = (id as u32 ^ column) as i32 as f32 * scale;
+        for (out, &bits) in out.iter_mut().zip(&self.columns[first..]) {
+            *out = value(id, bits);
         }
+    }
+
+    /// Replaces `out` with one column of these rows.
+    pub fn column(&self, ids: &[u64], column: usize, out: &mut Vec<f32>) {
+        let bits = self.columns[column];
+        out.clear();
+        out.extend(ids.iter().map(|&id| value(id, bits)));
     }
 
     pub fn to_keys(&self, ids: &[u64]) -> Keys {
@@ -56,6 +62,12 @@ impl Dataset {
         let ends = (1..=ids.len()).map(|count| (count * KEY_BYTES) as u64).collect();
         Strings::from_parts(text.as_flattened(), ends).expect("keys are ASCII").into()
     }
+}
+
+#[inline(always)]
+fn value(id: u64, column_bits: u32) -> f32 {
+    let unless_absent = !(id as i64 >> 63) as u32;
+    ((id as u32 ^ column_bits) & unless_absent) as i32 as f32 / (1u32 << 31) as f32
 }
 
 /// The id as a string key: a prefix and 16 hexadecimal digits.
