@@ -45,6 +45,8 @@ pub struct Block {
     /// One for every row that has no fault.
     pub vectors: Matrix,
     pub faults: Faults,
+    /// Rows that have a vector but a bad key, where the two are read apart.
+    pub key_faults: Faults,
 }
 
 pub enum Places {
@@ -152,7 +154,12 @@ impl Rows {
     pub fn into_block(self, file: Arc<str>, places: Places) -> Block {
         let Self { dim, count, keys, first_string, values, faults } = self;
         let vectors = Matrix::from_f32(dim, values);
-        Block { file, places, rows: count, keys: keys.into(), first_string, vectors, faults }
+        let (keys, key_faults) = (keys.into(), Faults::default());
+        Block { file, places, rows: count, keys, first_string, vectors, faults, key_faults }
+    }
+
+    pub fn into_vectors(self) -> (Matrix, Faults) {
+        (Matrix::from_f32(self.dim, self.values), self.faults)
     }
 }
 
@@ -179,6 +186,8 @@ pub fn blocks_from(
 ) -> Blocks {
     Box::new(std::iter::from_fn(move || next().within(&file).transpose()))
 }
+
+pub const ROUNDED: &str = "f64 values are rounded to f32";
 
 /// Appends f64 values as f32, unless one is too large for that.
 pub fn narrow(wide: &[f64], values: &mut Vec<f32>) -> Result<()> {

@@ -9,18 +9,24 @@
 //! # Ok::<(), shardvec_formats::Error>(())
 //! ```
 
-#![allow(dead_code)]
-
 mod arrays;
 mod block;
+mod columns;
 mod error;
 mod format;
 mod keys;
 mod options;
+mod parquet;
+mod parts;
 mod reader;
 mod source;
+mod text;
+mod word2vec;
+mod write;
 
 pub use error::{Error, Result};
 pub use format::Format;
-pub use options::{ReadOptions, choice};
+pub use options::{Decimal, ReadOptions, choice};
 pub use reader::{Reader, Skipped, open};
+pub use text::paddle::PaddleRule;
+pub use write::{Schema, WriteOptions, Writer, Written};

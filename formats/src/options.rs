@@ -1,9 +1,10 @@
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use encoding_rs::Encoding;
 use shardvec_protocol::{Dtype, KeyKind};
 use strum::VariantNames;
 
-use crate::Format;
-use crate::error::{Result, ensure};
+use crate::error::{Result, bail, ensure, error};
+use crate::{Format, PaddleRule};
 
 /// How to read a file. Whatever is left unset is inferred, if only one reading makes sense.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -33,6 +34,24 @@ pub struct ReadOptions {
     /// The width of the vectors, where the file leaves it open. Otherwise it is checked.
     #[arg(long, value_name = "N")]
     pub dim: Option<usize>,
+    /// Whether a CSV or TSV file has a header.
+    #[arg(long, value_name = "yes|no", value_parser = BoolishValueParser::new(), hide_possible_values = true)]
+    pub header: Option<bool>,
+    /// The character between the cells of a CSV file, or `tab`.
+    #[arg(long, value_name = "CHAR", value_parser = parse_delimiter)]
+    pub delimiter: Option<u8>,
+    /// The decimal mark of a CSV or TSV file.
+    #[arg(long, value_name = "MARK")]
+    pub decimal: Option<Decimal>,
+    /// Quotes in a CSV or TSV file are plain characters.
+    #[arg(long)]
+    pub no_quotes: bool,
+    /// The encoding of text without a byte-order mark, such as windows-1252 [default: utf-8].
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    pub encoding: Option<&'static Encoding>,
+    /// The optimizer that a Paddle save was trained with.
+    #[arg(long, value_name = "RULE")]
+    pub paddle_rule: Option<PaddleRule>,
     /// Count and leave out rows that cannot be read, instead of stopping at the first.
     #[arg(long)]
     pub skip_bad_rows: bool,
@@ -42,6 +61,27 @@ pub struct ReadOptions {
     /// The type that the rows will be stored in. A value too large for it is a bad row.
     #[arg(skip)]
     pub storage: Option<Dtype>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Decimal {
+    Point,
+    Comma,
+}
+
+fn parse_delimiter(text: &str) -> Result<u8> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n.-+".contains(&byte) => Ok(byte),
+        _ => {
+            bail!("expected `tab`, or one ASCII character that is no quote and no part of a number")
+        }
+    }
+}
+
+fn parse_encoding(label: &str) -> Result<&'static Encoding> {
+    let encoding = Encoding::for_label_no_replacement(label.as_bytes());
+    encoding.ok_or_else(|| error!("expected an encoding such as windows-1252, gbk or utf-16le"))
 }
 
 /// Parses one of a protocol type's names, and lists them in the help.
@@ -62,10 +102,20 @@ impl ReadOptions {
     pub(crate) fn check(&self, format: Format) -> Result<()> {
         use Format::*;
         let tensors = matches!(format, Npz | Safetensors);
+        let cells = matches!(format, Csv | Tsv);
+        let columns = cells || matches!(format, Parquet | Jsonl);
+        let text = cells || matches!(format, Jsonl | Word2vec | Glove | Paddle);
+        let keys_apart = self.keys.is_some();
         let flags = [
             ("--tensor", self.tensor.is_some(), tensors),
-            ("--key-column", self.key_column.is_some(), tensors || self.keys.is_some()),
-            ("--vector-columns", !self.vector_columns.is_empty(), false),
+            ("--key-column", self.key_column.is_some(), tensors || columns || keys_apart),
+            ("--vector-columns", !self.vector_columns.is_empty(), columns),
+            ("--header", self.header.is_some(), cells),
+            ("--delimiter", self.delimiter.is_some(), cells),
+            ("--decimal", self.decimal.is_some(), cells),
+            ("--no-quotes", self.no_quotes, cells),
+            ("--encoding", self.encoding.is_some(), text || keys_apart),
+            ("--paddle-rule", self.paddle_rule.is_some(), format == Paddle),
         ];
         for (flag, given, applies) in flags {
             ensure!(applies || !given, "{flag} does not apply to the {format} format");

@@ -15,7 +15,7 @@ use crate::{Format, ReadOptions, format};
 ///
 /// Where keys are text that may all be integers, this reads through them once to find out.
 pub fn open(path: &str, options: &ReadOptions) -> Result<Reader> {
-    let (format, files) = format::detect(&Listing::of(path)?, options.format)?;
+    let (format, files) = format::detect(&Listing::of(path)?, options)?;
     options.check(format).within(path)?;
     let Contents { dim, rows, keys, mut notes, blocks } = format.read(&files, options)?;
     if let Some(given) = options.dim {

@@ -15,7 +15,7 @@ use shardvec_protocol::{KeyKind, Keys};
 
 use self::element::{Element, Number};
 use crate::block::{BLOCK_BYTES, Block, Blocks, Contents, KeyOrigin, Places};
-use crate::block::{blocks_from, check_dim, lazily};
+use crate::block::{ROUNDED, blocks_from, check_dim, lazily};
 use crate::error::{Result, Within, bail, ensure};
 use crate::source::{Stream, read_up_to};
 
@@ -43,7 +43,7 @@ impl Array {
         ensure!(element.is_number(), "the values are {element}; expected numbers");
         let mut notes = Vec::new();
         if element.number == Number::Float && element.size == 8 {
-            notes.push("f64 values are rounded to f32".into());
+            notes.push(ROUNDED.into());
         }
         let blocks = self.blocks(rows, dim, move |bytes| element.to_vectors(bytes, dim));
         Ok(Contents { dim, rows: Some(rows), keys: KeyOrigin::Absent, notes, blocks })

@@ -16,6 +16,8 @@ use crate::block::Contents;
 use crate::error::{Result, Within, ensure};
 use crate::source::{Source, Stream};
 
+pub const INDEX_ENDING: &str = ".safetensors.index.json";
+
 /// Enough for 100,000 tensors.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 

@@ -125,7 +125,7 @@ impl Keyed {
         let (file_kind, kind) = kinds;
         for row in rows {
             let at = self.keys.len();
-            let mut outcome = block.faults.check(row);
+            let mut outcome = block.faults.check(row).and_then(|()| block.key_faults.check(row));
             match (&block.keys, &mut self.keys) {
                 (Keys::Ints(from), Keys::Ints(to)) => to.push(from[row]),
                 (Keys::Strings(from), Keys::Strings(to)) => to.push(from.get(row)),

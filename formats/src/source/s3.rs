@@ -85,6 +85,16 @@ pub fn upload(mut file: File, url: &str) -> Result<()> {
     })?)?)
 }
 
+pub fn remove(url: &str) -> Result<()> {
+    let (store, _, key) = connect(url)?;
+    Ok(wait(start(async move {
+        match store.delete(&key).await {
+            Err(object_store::Error::NotFound { .. }) => Ok(()),
+            removed => Ok(removed?),
+        }
+    })?)?)
+}
+
 #[derive(Clone)]
 pub struct Object {
     store: Store,
