@@ -69,12 +69,12 @@ impl Column {
     /// 0 for a name like `id`, 1 for one like `item_id`.
     fn key_rank(&self) -> Option<u8> {
         let name = self.name.to_lowercase();
-        // A number under `tokens` or `words` is a count.
+        // Under `tokens` or `words`, a number is a count and a list is a text.
         let counts = self.shape != Shape::Text && name.ends_with('s') && name.len() > 4;
         let ends = ["_id", " id", "-id", ".id", "_key"].iter().any(|end| name.ends_with(end));
         match self.shape {
-            Shape::Vector => None,
             _ if is_key_name(&name) && !counts => Some(0),
+            Shape::Vector => None,
             _ => (ends || self.name.ends_with("Id") || self.name.ends_with("ID")).then_some(1),
         }
     }
@@ -145,7 +145,8 @@ impl Columns {
 
     /// A column of lists, or numbered columns such as `e0`, `e1`.
     fn evident_vector(&self, free: &[usize]) -> Result<Option<Vector>> {
-        let lists = self.having(free, |column| column.shape == Shape::Vector);
+        let lists = self
+            .having(free, |column| column.shape == Shape::Vector && column.key_rank().is_none());
         let mut families = self.families(free);
         match (&lists[..], &self.having(&lists, Column::has_vector_name)[..], families.len()) {
             ([], _, 0 | 1) => Ok(families.pop().map(Vector::Spread)),

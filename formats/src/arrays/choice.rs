@@ -57,22 +57,23 @@ fn keys<'a>(
     // An array that is named as keys are counts even if it does not fit: that must be an error.
     let is_named =
         |(name, array): &&Named| name != vectors && array.shape.len() < 2 && is_key_name(name);
-    let mut candidates: Vec<&Named> = arrays.iter().filter(is_named).collect();
-    let named = !candidates.is_empty();
-    if !named {
-        let could_be =
-            |(_, array): &&Named| array.element.is_integer() || array.element.is_string();
-        candidates = arrays.iter().filter(fits).filter(could_be).collect();
-    }
-    match candidates[..] {
-        [] => Ok(None),
-        // `arr_0` is what numpy calls an array that was saved without a name.
-        [only] if named || only.1.element.is_string() || only.0.starts_with("arr_") => {
-            Ok(Some(only))
-        }
+    let could_be = |(_, array): &&Named| array.element.is_integer() || array.element.is_string();
+    // `arr_0` is what numpy calls an array that was saved without a name.
+    let is_likely = |(name, array): &&Named| {
+        let name = name.to_lowercase();
+        let ends = ["id", "key"].iter().any(|end| name.trim_end_matches('s').ends_with(end));
+        array.element.is_string() || ends || name.starts_with("arr_")
+    };
+    let named: Vec<&Named> = arrays.iter().filter(is_named).collect();
+    let possible: Vec<&Named> = arrays.iter().filter(fits).filter(could_be).collect();
+    let likely: Vec<&Named> = possible.iter().copied().filter(is_likely).collect();
+    match (&named[..], &likely[..]) {
+        (&[only], _) | ([], &[only]) => Ok(Some(only)),
+        // One array of integers beside the vectors may well be their ids; a crowd of them is a model.
+        ([], []) if possible.len() != 1 => Ok(None),
         _ => bail!(
             "name the keys with --key-column, or number the rows with --no-keys: {}",
-            describe(candidates)
+            describe(if named.is_empty() { possible } else { named })
         ),
     }
 }

@@ -48,12 +48,12 @@ impl Text {
         let (mut stream, mut head) = (text.stream()?, Vec::new());
         while head.len() < MAX_RECORD_BYTES && count_lines(&head) < SAMPLE_ROWS {
             if append_up_to(&mut stream, STEP, &mut head)? < STEP {
-                text.returns_only = count_lines(&head) == 0;
                 head.push(b'\n');
                 break;
             }
         }
-        text.returns_only = (text.returns_only || count_lines(&head) == 0) && head.contains(&b'\r');
+        text.returns_only =
+            count_lines(head.trim_ascii()) == 0 && head.trim_ascii().contains(&b'\r');
         if text.returns_only {
             returns_to_newlines(&mut head);
         }

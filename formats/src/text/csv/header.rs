@@ -37,13 +37,13 @@ pub fn find<'a>(
     // A title may hold a year or a version, but it does not fill a row with values.
     let first_values =
         before(&|row| row.width() >= width && has(row, &[Shape::Float, Shape::Vector]));
-    let first_data = before(&|row| !is_words(row) && (row.width() > 1 || width == 1));
+    let first_data = before(&|row| row.width() >= width && !is_words(row));
 
     let fills = |row: &Row| row.width() > 1 || width == 1;
     let names_key = |row: &Row| row.cells.iter().any(|cell| is_key_name(&name(cell)));
     let words = |end: usize| (0..end).filter(|&at| fills(&rows[at]) && is_words(&rows[at]));
     let header = words(first_values)
-        .find(|&at| names_key(&rows[at]) && (at < first_data || rows[at].width() >= width))
+        .find(|&at| names_key(&rows[at]) && rows[at].width() >= width)
         .or_else(|| words(first_data).find(|&at| rows[at].width() == width))
         .or_else(|| words(first_data).next_back());
 
@@ -126,6 +126,7 @@ impl<'a> Table<'a> {
                 Some(Shape::Integer) if at == 0 && shapes.contains(&Some(Shape::Text)) => {
                     Shape::Text
                 }
+                _ if at == 0 && self.quotes_keys_only() => Shape::Text,
                 Some(shape) => shape,
                 None if is_blank && (self.header.is_some() || at == 0) => Shape::Other,
                 None => Shape::Float,

@@ -1,0 +1,12 @@
+//! Files as people have them. `scripts/make-fixtures.py` writes those under `fixtures/written`;
+//! the ones under `fixtures/paddle` were saved by Paddle 2.6.2 on made-up ids.
+
+mod arrays;
+mod csv;
+mod jsonl;
+mod keys;
+mod paddle;
+mod parquet;
+mod support;
+mod words;
+mod writers;
