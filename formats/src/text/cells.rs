@@ -6,14 +6,17 @@ use crate::columns::Shape;
 use crate::error::{Result, Within, error};
 use crate::options::Decimal;
 
-/// Empty cells and NaN say nothing about their column.
+/// Empty cells, NaN and its like say nothing about their column.
 pub fn shape_of(cell: &[u8], decimal: Decimal) -> Option<Shape> {
     let cell = cell.trim_ascii();
     if numbers::is_integer(cell) {
         return Some(Shape::Integer);
     }
-    if cell.is_empty() || numbers::is_number(cell) {
-        return cell.iter().any(u8::is_ascii_digit).then_some(Shape::Float);
+    if cell.is_empty() || is_gap(cell) {
+        return None;
+    }
+    if numbers::is_number(cell) || is_dressed(cell) {
+        return Some(Shape::Float);
     }
     if has_thousands(cell) || (decimal == Decimal::Comma && has_decimal_comma(cell)) {
         return Some(Shape::Float);
@@ -21,6 +24,22 @@ pub fn shape_of(cell: &[u8], decimal: Decimal) -> Option<Shape> {
     let is_list =
         numbers::starts_as_list(cell) || numbers::parse_list(cell, &mut Vec::new()).is_ok();
     Some(if is_list { Shape::Vector } else { Shape::Text })
+}
+
+/// What programs print for a value that is not there.
+pub fn is_gap(cell: &[u8]) -> bool {
+    const GAPS: [&str; 9] = ["nan", "inf", "infinity", "na", "n/a", "#n/a", "<na>", "null", "none"];
+    let ([b'-' | b'+', word @ ..] | word) = cell.trim_ascii();
+    GAPS.iter().any(|gap| word.eq_ignore_ascii_case(gap.as_bytes()))
+}
+
+/// A fraction as a spreadsheet may show it: `(0.5)`, `0.5-`, `0.5%`, or with a typeset minus.
+/// Such a cell is a bad value in a column of numbers, and must not pass for a label.
+fn is_dressed(cell: &[u8]) -> bool {
+    let is_dress = |byte: &&u8| !byte.is_ascii() || b"()%$- ".contains(byte);
+    let start = cell.iter().take_while(is_dress).count();
+    let end = cell.len() - cell[start..].iter().rev().take_while(is_dress).count();
+    cell.contains(&b'.') && numbers::is_number(&cell[start..end])
 }
 
 /// Half of the cells decide, so that a bad value is a bad row and does not hide its column.

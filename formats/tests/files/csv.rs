@@ -48,6 +48,8 @@ fn a_file_as_people_save_it_gives_the_clean_table() {
         "id,x,y,\na,0.5,-1.25,\nb,3.5,4,,\n",
         "id,x,y\na,0.5,-1.25\nid,x,y\nb,3.5,4\n",
         "e1,note,id,e0\n-1.25,\"x, \"\"y\"\"\",a,5E-1\n4,5\" nail,b,3.5\n",
+        "My vectors\na,0.5,-1.25\nb,3.5,4\n",
+        "x,y,id,\n0.5,-1.25,a,0\n3.5,4,b,1\n",
         "word,0,1\na,0.5,-1.25\nb,3.5,4\n",
         "a\t0.5 -1.25\nb\t3.5 4\n",
         "id\tv\na\t0.5,-1.25\nb\t{3.5,4}\n",
@@ -98,6 +100,8 @@ fn a_bad_row_is_named_and_never_taken_for_a_header() {
         ("id;x;y\na;0,5;0,25\nb;1.234,5;4\n", "line 3: column \"x\""),
         ("id,v\na,\"[1,\n2]\"\nb,[3]\n", "line 4: the vector has 1 values; expected 2"),
         ("id;v\na;[0,5 0,25]\n", "decimal commas"),
+        ("id,x,y\na,0.5,(1.5)\nb,0.5,\u{2212}1.5\n", "line 2: column \"y\": the value \"(1.5)\""),
+        ("id,x,y\na,0.5,NA\nb,0.5,NA\nc,0.5,1.5\n", "line 2: column \"y\""),
         ("id,x,x\na,0.5,1.5\n", "several columns are called \"x\""),
         ("id,x,y\n", "no rows"),
     ];

@@ -28,9 +28,8 @@ pub fn find<'a>(
         row.cells.iter().any(|cell| shape(cell).is_some_and(|shape| shapes.contains(&shape)))
     };
     let is_words = |row: &Row| {
-        let is_nan = |cell: &[u8]| numbers::is_number(cell.trim_ascii());
         !has(row, &[Shape::Integer, Shape::Float, Shape::Vector])
-            && !row.cells.iter().any(|cell| is_nan(cell))
+            && !row.cells.iter().any(|cell| cells::is_gap(cell))
     };
     let before = |test: &dyn Fn(&Row) -> bool| rows.iter().position(test).unwrap_or(rows.len());
     let width = most_common(rows.iter().rev().map(Row::width)).map_or(0, |(width, _)| width);
@@ -47,7 +46,11 @@ pub fn find<'a>(
         .or_else(|| words(first_data).find(|&at| rows[at].width() == width))
         .or_else(|| words(first_data).next_back());
 
-    let comments = rows[..first_data].iter().take_while(|row| row.raw.starts_with(b"#")).count();
+    // With no header below it, only what cannot be a row that lost its values is a title.
+    let is_title = |row: &&Row| {
+        row.raw.starts_with(b"#") || (!fills(row) && is_words(row) && row.cell(0).contains(&b' '))
+    };
+    let titles = rows[..first_data].iter().take_while(is_title).count();
     let header = match given {
         Some(false) => None,
         Some(true) => header.or(Some(before(&|row| row.width() >= width))),
@@ -59,7 +62,7 @@ pub fn find<'a>(
     };
     let table = match header.filter(|&at| at < rows.len()) {
         Some(at) => Table::new(Some(&rows[at]), &rows[at + 1..], at),
-        None => Table::new(None, &rows[comments..], comments),
+        None => Table::new(None, &rows[titles..], titles),
     };
     Ok((!table.rows.is_empty()).then_some(table))
 }
@@ -113,7 +116,8 @@ impl<'a> Table<'a> {
         // A row that lacks its last values is narrower, so the wider of equals is the likelier.
         let mut widths: Vec<usize> = self.rows.iter().map(Row::width).collect();
         widths.sort_by(|a, b| b.cmp(a));
-        let width = self.header.map(Row::width).or(most_common(widths).map(|(width, _)| width));
+        let usual = most_common(widths).map_or(0, |(width, _)| width);
+        let width = self.header.map_or(usual, |row| usual.clamp(row.width(), row.cells.len()));
         let column = |at: usize| {
             let rows = self
                 .rows
@@ -126,9 +130,20 @@ impl<'a> Table<'a> {
                 Some(Shape::Integer) if at == 0 && shapes.contains(&Some(Shape::Text)) => {
                     Shape::Text
                 }
+                Some(Shape::Integer)
+                    if self.header.is_none()
+                        && self.rows.iter().any(|row| cells::is_gap(row.cell(at))) =>
+                {
+                    Shape::Float
+                }
                 _ if at == 0 && self.quotes_keys_only() => Shape::Text,
                 Some(shape) => shape,
                 None if is_blank && (self.header.is_some() || at == 0) => Shape::Other,
+                None if at == 0
+                    && self.header.is_some_and(|row| is_key_name(&name(row.cell(0)))) =>
+                {
+                    Shape::Text
+                }
                 None => Shape::Float,
             };
             Column {
@@ -136,7 +151,7 @@ impl<'a> Table<'a> {
                 shape,
             }
         };
-        Columns { all: (0..width.unwrap_or(0)).map(column).collect(), named: self.header.is_some() }
+        Columns { all: (0..width).map(column).collect(), named: self.header.is_some() }
     }
 
     pub fn quotes_keys_only(&self) -> bool {
