@@ -29,6 +29,12 @@ pub enum KeyKind {
     String,
 }
 
+impl KeyKind {
+    pub fn is_string(self) -> bool {
+        self == Self::String
+    }
+}
+
 /// One key, as it is printed.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(untagged, expecting = "expected an integer or a string")]
@@ -180,6 +186,19 @@ impl Keys {
             (Self::Ints(_), _) => {}
         }
         Ok(())
+    }
+
+    /// The keys that a table of this kind could hold, given keys that print as `printed` says.
+    pub fn those_of_kind(&self, kind: KeyKind, printed: KeyKind) -> Self {
+        match (self, kind) {
+            (Self::Ints(ids), KeyKind::String) => {
+                Self::Strings(ids.iter().map(|&id| Key::from_id(id, printed).to_string()).collect())
+            }
+            (Self::Strings(keys), KeyKind::I64 | KeyKind::U64) => {
+                Self::Ints(keys.iter().filter_map(Key::parse_id).collect())
+            }
+            _ => self.clone(),
+        }
     }
 }
 

@@ -32,6 +32,6 @@ pub use optimizer::{Adagrad, Adam, Ftrl, Optimizer, Rule, Sgd};
 pub use pooling::{Pool, Pooling};
 pub use reply::{LookupReply, WriteReply};
 pub use request::{Delete, Lookup, Push, Upsert};
-pub use routing::{Shards, Split, string_id};
+pub use routing::{Shards, string_id};
 pub use spec::{Admission, Dtype, Durability, Init, MAX_DIM, Missing, SpecChanges, TableSpec};
 pub use values::{FloatType, Matrix, cast, into_bytes};

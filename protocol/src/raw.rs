@@ -7,12 +7,12 @@ use crate::{FloatType, Keys, Limits, Lookup, Matrix, Request, Result, cast, ensu
 
 pub const CONTENT_TYPE: &str = "application/octet-stream";
 
-/// Decodes a call whose body is ids alone, or ids and then one f32 row of `dim` for each.
+/// Decodes a write. If it carries rows, `dim` gives their width in the version that it names.
 pub fn decode<R: Request>(
     table: &str,
     query: &str,
     body: &Bytes,
-    dim: Option<usize>,
+    dim: impl FnOnce(Option<u64>) -> Result<usize>,
     limits: &Limits,
 ) -> Result<R> {
     let mut fields = Fields::default();
@@ -20,6 +20,8 @@ pub fn decode<R: Request>(
         let name = fields.admit::<R>(&name)?;
         fields.set_option(name, &text)?;
     }
+    let has_rows = R::FIELDS.iter().any(|field| matches!(*field, "vectors" | "grads"));
+    let dim = has_rows.then(|| dim(fields.version)).transpose()?;
     read_body(&mut fields, body, dim, limits)?;
     fields.finish(Some(table))
 }

@@ -37,39 +37,15 @@ impl Shards {
         (id % self.0) as usize
     }
 
-    /// The positions of `keys`, grouped by shard and otherwise in order.
-    pub fn split(self, keys: &Keys) -> Split {
-        let shards: Vec<u16> = (0..keys.len()).map(|at| self.of(keys.id(at)) as u16).collect();
-        let mut ends = vec![0; self.count()];
-        for &shard in &shards {
-            ends[usize::from(shard)] += 1;
-        }
-        let mut total = 0;
-        for end in &mut ends {
-            total += std::mem::replace(end, total);
-        }
-        let mut positions = vec![0; shards.len()];
-        for (position, &shard) in shards.iter().enumerate() {
-            let end = &mut ends[usize::from(shard)];
-            positions[*end as usize] = position as u32;
-            *end += 1;
-        }
-        Split { positions, ends }
+    /// Divides the shards among at most so many threads, in even runs.
+    pub fn divide(self, threads: usize) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let (count, threads) = (self.count(), threads.clamp(1, self.count()));
+        (0..threads).map(move |thread| thread * count / threads..(thread + 1) * count / threads)
     }
-}
 
-/// A batch's positions, grouped by shard.
-pub struct Split {
-    positions: Vec<u32>,
-    ends: Vec<u32>,
-}
-
-impl Split {
-    /// Each shard that has any keys, ascending, with their positions.
-    pub fn iter(&self) -> impl Iterator<Item = (usize, &[u32])> + Clone {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        let ranges = starts.zip(&self.ends).map(|(&start, &end)| start as usize..end as usize);
-        ranges.map(|range| &self.positions[range]).enumerate().filter(|(_, at)| !at.is_empty())
+    /// The shard of each key.
+    pub fn assign(self, keys: &Keys) -> Vec<u16> {
+        (0..keys.len()).map(|at| self.of(keys.id(at)) as u16).collect()
     }
 }
 
@@ -80,13 +56,14 @@ mod tests {
     #[test]
     fn multiples_of_eight_spread_evenly() {
         let keys = Keys::Ints((0..100_000).map(|n| n * 8).collect());
-        let split = Shards::new(Shards::DEFAULT).unwrap().split(&keys);
-        assert_eq!(split.iter().count(), 61);
-        for (shard, positions) in split.iter() {
-            assert!((positions.len() as f64 / (100_000.0 / 61.0) - 1.0).abs() < 0.05);
-            assert!(positions.is_sorted());
-            assert!(positions.iter().all(|&at| keys.id(at as usize) % 61 == shard as u64));
+        let mut counts = [0.0f64; 61];
+        for (at, shard) in
+            Shards::new(Shards::DEFAULT).unwrap().assign(&keys).into_iter().enumerate()
+        {
+            assert_eq!(keys.id(at) % 61, u64::from(shard));
+            counts[usize::from(shard)] += 1.0;
         }
+        assert!(counts.iter().all(|count| (count / (100_000.0 / 61.0) - 1.0).abs() < 0.05));
     }
 
     #[test]

@@ -6,7 +6,7 @@ mod write;
 
 pub use read::{decode_many, decode_one};
 use serde::de::DeserializeOwned;
-pub use write::{MAX_FLOAT_BYTES, encode_lookup, encode_lookups, write_floats};
+pub use write::{MAX_FLOAT_BYTES, Piece, lookup_pieces, results_pieces, write_floats};
 
 use crate::{Error, Result, error};
 

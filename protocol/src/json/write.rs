@@ -1,21 +1,63 @@
 //! Prints lookup replies.
 
-use crate::LookupReply;
+use crate::{LookupReply, Matrix};
 
 /// The most that a printed f32 and its comma take, as in `-1234567800000000.0,`.
 pub const MAX_FLOAT_BYTES: usize = 20;
+const PIECE_VALUES: usize = 1 << 16;
 
-pub fn encode_lookup(reply: &LookupReply) -> Vec<u8> {
-    let mut out = Vec::new();
-    write_lookup(&mut out, reply);
-    out
+/// A stretch of a reply. Printing floats is slow, so a large reply's pieces are worth printing on
+/// several threads.
+pub enum Piece {
+    Text(Vec<u8>),
+    /// Rows, each followed by a comma unless it is the very last.
+    Rows {
+        rows: Matrix,
+        last: bool,
+    },
 }
 
-pub fn encode_lookups(replies: &[LookupReply]) -> Vec<u8> {
-    let mut out = b"{\"results\":".to_vec();
-    write_list(&mut out, replies, write_lookup);
-    out.push(b'}');
-    out
+impl Piece {
+    pub fn print(self) -> Vec<u8> {
+        let (rows, last) = match self {
+            Self::Text(text) => return text,
+            Self::Rows { rows, last } => (rows, last),
+        };
+        let values = rows.to_f32();
+        let mut out = Vec::with_capacity(values.len() * 13 + rows.rows() * 2);
+        for row in values.chunks(rows.dim()) {
+            write_floats(&mut out, row);
+            out.push(b',');
+        }
+        out.pop_if(|_| last);
+        out
+    }
+}
+
+pub fn lookup_pieces(reply: &LookupReply) -> Vec<Piece> {
+    let (count, step) = (reply.vectors.rows(), PIECE_VALUES.div_ceil(reply.vectors.dim()));
+    let mut pieces = vec![Piece::Text(b"{\"vectors\":[".into())];
+    pieces.extend((0..count).step_by(step).map(|start| Piece::Rows {
+        rows: reply.vectors.slice(start..count.min(start + step)),
+        last: start + step >= count,
+    }));
+    let mut digits = itoa::Buffer::new();
+    let mut tail = b"],\"missing\":".to_vec();
+    write_list(&mut tail, &reply.missing, |out, &at| out.extend(digits.format(at).as_bytes()));
+    tail.extend([",\"version\":", digits.format(reply.version), "}"].concat().as_bytes());
+    pieces.push(Piece::Text(tail));
+    pieces
+}
+
+/// The reply to a many-table lookup.
+pub fn results_pieces(replies: &[LookupReply]) -> Vec<Piece> {
+    let mut pieces = vec![Piece::Text(b"{\"results\":[".into())];
+    for (at, reply) in replies.iter().enumerate() {
+        pieces.extend((at > 0).then(|| Piece::Text(b",".into())));
+        pieces.extend(lookup_pieces(reply));
+    }
+    pieces.push(Piece::Text(b"]}".into()));
+    pieces
 }
 
 /// Prints finite floats as a list, each with the fewest digits that read back as the same f32.
@@ -24,28 +66,8 @@ pub fn write_floats(out: &mut Vec<u8>, values: &[f32]) {
     write_list(out, values, |out, &value| out.extend(digits.format_finite(value).as_bytes()));
 }
 
-fn write_lookup(out: &mut Vec<u8>, reply: &LookupReply) {
-    let values = reply.vectors.to_f32();
-    out.reserve(values.len() * 13 + 64);
-    out.extend(b"{\"vectors\":");
-    write_list(out, values.chunks(reply.vectors.dim()), write_floats);
-    out.extend(b",\"missing\":");
-    write_list(out, reply.missing.iter().copied(), write_integer);
-    out.extend(b",\"version\":");
-    write_integer(out, reply.version);
-    out.push(b'}');
-}
-
-fn write_integer(out: &mut Vec<u8>, value: u64) {
-    out.extend(itoa::Buffer::new().format(value).as_bytes());
-}
-
 #[inline]
-fn write_list<T>(
-    out: &mut Vec<u8>,
-    items: impl IntoIterator<Item = T>,
-    mut write_item: impl FnMut(&mut Vec<u8>, T),
-) {
+fn write_list<T>(out: &mut Vec<u8>, items: &[T], mut write_item: impl FnMut(&mut Vec<u8>, &T)) {
     out.push(b'[');
     for item in items {
         write_item(out, item);

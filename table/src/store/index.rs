@@ -1,0 +1,295 @@
+//! A dashmap from key to slot for each shard. This is the only file that uses dashmap's raw API:
+//! it takes each lock once for a whole batch, and prefetches buckets across shards.
+//!
+//! A dashmap is made of *segments*, each a hash table behind its own lock. Guards are always taken
+//! in ascending order of segment, so batches cannot deadlock.
+
+use std::ops::Deref;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use dashmap::{DashMap, RwLock, RwLockReadGuard, RwLockWriteGuard, SharedValue};
+use foldhash::quality::RandomState;
+use hashbrown::raw::RawTable;
+use shardvec_protocol::{Keys, Shards};
+
+use super::key::StoredKey;
+use super::slab::Slot;
+use crate::simd::prefetch;
+
+pub const ABSENT: Slot = Slot::MAX;
+/// The fewest that dashmap allows.
+const SEGMENTS_A_SHARD: usize = 2;
+/// How many keys ahead of the probe their buckets are fetched.
+const PROBE_AHEAD: usize = 24;
+
+type Entry<K> = (K, SharedValue<Slot>);
+type Segment<K> = RawTable<Entry<K>>;
+
+pub struct Index<K> {
+    shards: Shards,
+    hasher: RandomState,
+    /// Made at the first write, so that a small table stays small.
+    maps: Box<[OnceLock<Box<ShardMap<K>>>]>,
+}
+
+struct ShardMap<K> {
+    map: DashMap<K, Slot, RandomState>,
+    /// Write guards taken, and times that entries were moved, by segment. Both change under the
+    /// write guard.
+    writes: [AtomicU64; SEGMENTS_A_SHARD],
+    rebuilds: [AtomicU64; SEGMENTS_A_SHARD],
+}
+
+/// The keys of one batch, hashed and assigned to segments. Its buffers are reused between batches.
+#[derive(Default)]
+pub struct Plan {
+    probes: Vec<Probe>,
+    /// How many of the keys each segment has.
+    counts: Vec<u16>,
+    /// The segments that have any, ascending.
+    segments: Vec<u16>,
+    /// Where each of those comes among the guards.
+    guard_of: Vec<u16>,
+}
+
+#[derive(Clone, Copy)]
+struct Probe {
+    hash: u64,
+    position: u32,
+    segment: u16,
+}
+
+impl Plan {
+    /// Where in its keys the `at`th probe came from.
+    #[inline(always)]
+    pub fn position(&self, at: usize) -> usize {
+        self.probes[at].position as usize
+    }
+}
+
+/// Guards on every segment of a plan. `None` is a shard that has no map yet.
+pub struct Locked<'a, G> {
+    plan: &'a Plan,
+    guards: Vec<Option<G>>,
+}
+
+pub type Reading<'a, K> = Locked<'a, RwLockReadGuard<'a, Segment<K>>>;
+pub type Writing<'a, K> = Locked<'a, RwLockWriteGuard<'a, Segment<K>>>;
+
+/// How far a scan of one shard has come.
+#[derive(Default)]
+pub struct Cursor {
+    segment: usize,
+    bucket: usize,
+    rebuilds: u64,
+}
+
+impl<K: StoredKey> Index<K> {
+    /// What a key takes when its segment has just doubled.
+    pub const BYTES_A_KEY: usize = ((size_of::<Entry<K>>() + 1) * 16).div_ceil(7);
+
+    pub fn new(shards: Shards) -> Self {
+        let maps = (0..shards.count()).map(|_| OnceLock::new()).collect();
+        Self { shards, hasher: RandomState::default(), maps }
+    }
+
+    /// Plans a batch of fewer than 65,536 positions.
+    #[inline]
+    pub fn plan(&self, plan: &mut Plan, keys: &Keys, positions: impl Iterator<Item = usize>) {
+        let Plan { probes, counts, segments, guard_of } = plan;
+        counts.clear();
+        counts.resize(self.maps.len() * SEGMENTS_A_SHARD, 0);
+        guard_of.resize(counts.len(), 0);
+        probes.clear();
+        probes.extend(positions.map(|position| {
+            let key = K::at(keys, position);
+            let hash = K::hash_with(key, &self.hasher);
+            // The bit by which dashmap chooses: the one below the seven that hashbrown keeps.
+            let segment = self.shards.of(K::id(key)) * SEGMENTS_A_SHARD + (hash >> 56) as usize % 2;
+            counts[segment] += 1;
+            Probe { hash, position: position as u32, segment: segment as u16 }
+        }));
+        segments.resize(counts.len() + 1, 0);
+        let mut used = 0;
+        for (segment, &count) in counts.iter().enumerate() {
+            (segments[used], guard_of[segment]) = (segment as u16, used as u16);
+            used += usize::from(count > 0);
+        }
+        segments.truncate(used);
+    }
+
+    #[inline]
+    pub fn read<'a>(&'a self, plan: &'a Plan) -> Reading<'a, K> {
+        let guard = |&segment: &u16| Some(self.segment(segment)?.0.read());
+        Locked { plan, guards: plan.segments.iter().map(guard).collect() }
+    }
+
+    pub fn write<'a>(&'a self, plan: &'a Plan) -> Writing<'a, K> {
+        let guard = |&segment: &u16| {
+            let (lock, writes, _) = self.segment(segment)?;
+            let guard = lock.write();
+            writes.store(writes.load(Relaxed) + 1, Relaxed);
+            Some(guard)
+        };
+        Locked { plan, guards: plan.segments.iter().map(guard).collect() }
+    }
+
+    /// Makes room for all of a plan's keys to be new.
+    pub fn make_room(&self, plan: &Plan) {
+        for &segment in &plan.segments {
+            self.grow(segment, plan.counts[usize::from(segment)].into(), true);
+        }
+    }
+
+    /// Makes room for so many keys, if they spread evenly.
+    pub fn reserve(&self, keys: usize) {
+        let segments = self.maps.len() * SEGMENTS_A_SHARD;
+        if keys / segments > 64 {
+            (0..segments).for_each(|segment| self.grow(segment as u16, keys / segments, false));
+        }
+    }
+
+    /// Builds the larger table beside the old one, so that readers wait only for the swap.
+    fn grow(&self, segment: u16, extra: usize, expect_more: bool) {
+        self.maps[usize::from(segment) / SEGMENTS_A_SHARD].get_or_init(|| {
+            let map = DashMap::with_hasher_and_shard_amount(self.hasher.clone(), SEGMENTS_A_SHARD);
+            Box::new(ShardMap { map, writes: Default::default(), rebuilds: Default::default() })
+        });
+        let (lock, writes, rebuilds) = self.segment(segment).expect("just made");
+        let rehash = |entry: &Entry<K>| K::hash_with(entry.0.given(), &self.hasher);
+        loop {
+            let old = lock.read();
+            if old.capacity() - old.len() >= extra {
+                return;
+            }
+            let spare = if expect_more { old.len() / 2 } else { 0 };
+            let mut grown = Segment::with_capacity(old.len() + extra + spare);
+            // SAFETY: the guard keeps the table alive and unchanged while its buckets are read.
+            for entry in unsafe { old.iter().map(|bucket| bucket.as_ref()) } {
+                grown.insert(rehash(entry), entry.clone(), rehash);
+            }
+            let copied_at = writes.load(Relaxed);
+            drop(old);
+
+            let mut current = lock.write();
+            // A shard has one writer, so this fails only if that rule is broken.
+            if writes.fetch_add(1, Relaxed) == copied_at {
+                rebuilds.fetch_add(1, Relaxed);
+                std::mem::swap(&mut *current, &mut grown);
+                return;
+            }
+        }
+    }
+
+    /// Visits the entries in a shard's next `buckets` buckets, under their guard. An entry that
+    /// stays throughout is seen at least once: if its segment is rebuilt, that starts again.
+    pub fn scan<T>(
+        &self,
+        shard: usize,
+        cursor: &mut Cursor,
+        buckets: usize,
+        visit: impl FnOnce(Keys, &[Slot]) -> T,
+    ) -> Option<T> {
+        if cursor.segment == SEGMENTS_A_SHARD {
+            return None;
+        }
+        let (lock, _, rebuilds) =
+            self.segment((shard * SEGMENTS_A_SHARD + cursor.segment) as u16)?;
+        let segment = lock.read();
+        if cursor.rebuilds != rebuilds.load(Relaxed) {
+            (cursor.bucket, cursor.rebuilds) = (0, rebuilds.load(Relaxed));
+        }
+        let end = segment.buckets().min(cursor.bucket + buckets);
+        // SAFETY: each index is below the bucket count, only full buckets are read, and the guard
+        // outlives the references.
+        let entries: Vec<&Entry<K>> = unsafe {
+            let full = (cursor.bucket..end).filter(|&at| segment.is_bucket_full(at));
+            full.map(|at| segment.bucket(at).as_ref()).collect()
+        };
+        cursor.bucket = end;
+        if end == segment.buckets() {
+            *cursor = Cursor { segment: cursor.segment + 1, ..Cursor::default() };
+        }
+        let slots: Vec<Slot> = entries.iter().map(|entry| *entry.1.get()).collect();
+        Some(visit(K::collect(entries.iter().map(|entry| entry.0.given())), &slots))
+    }
+
+    /// A segment's lock, and its counts of writes and rebuilds.
+    #[inline(always)]
+    fn segment(&self, segment: u16) -> Option<(&RwLock<Segment<K>>, &AtomicU64, &AtomicU64)> {
+        let (shard, at) =
+            (usize::from(segment) / SEGMENTS_A_SHARD, usize::from(segment) % SEGMENTS_A_SHARD);
+        let shard = self.maps[shard].get()?;
+        Some((&shard.map.shards()[at], &shard.writes[at], &shard.rebuilds[at]))
+    }
+}
+
+impl<K: StoredKey, G: Deref<Target = Segment<K>>> Locked<'_, G> {
+    /// Replaces `slots` with the slot of each planned key, or [`ABSENT`].
+    #[inline]
+    pub fn find(&self, keys: &Keys, slots: &mut Vec<Slot>) {
+        let probes = &self.plan.probes;
+        probes.iter().take(PROBE_AHEAD).for_each(|probe| self.prefetch(probe));
+        slots.clear();
+        slots.extend(probes.iter().enumerate().map(|(at, probe)| {
+            if let Some(ahead) = probes.get(at + PROBE_AHEAD) {
+                self.prefetch(ahead);
+            }
+            let key = K::at(keys, probe.position as usize);
+            let entry =
+                self.segment(probe).and_then(|it| it.get(probe.hash, |entry| entry.0.is(key)));
+            entry.map_or(ABSENT, |entry| *entry.1.get())
+        }));
+    }
+
+    #[inline(always)]
+    fn segment(&self, probe: &Probe) -> Option<&Segment<K>> {
+        self.guards[usize::from(self.plan.guard_of[usize::from(probe.segment)])].as_deref()
+    }
+
+    /// hashbrown lays control bytes out upwards from `data_end`, and entries downwards. If that
+    /// changed, this would only fetch the wrong lines.
+    #[inline(always)]
+    fn prefetch(&self, probe: &Probe) {
+        let Some(segment) = self.segment(probe) else { return };
+        let (middle, bucket) =
+            (segment.data_end().as_ptr(), probe.hash as usize & (segment.buckets() - 1));
+        prefetch(middle.cast::<u8>().wrapping_add(bucket));
+        prefetch(middle.wrapping_sub(bucket + 1));
+    }
+}
+
+impl<K: StoredKey> Writing<'_, K> {
+    /// The slot of the `at`th planned key, which takes one from `fresh` if it has none.
+    /// [`Index::make_room`] must have come first.
+    #[inline]
+    pub fn insert(&mut self, keys: &Keys, at: usize, fresh: &mut Vec<Slot>) -> (Slot, bool) {
+        let (hash, key, segment) = self.entry(keys, at);
+        let segment = segment.expect("`make_room` made the map");
+        if let Some(entry) = segment.get(hash, |entry| entry.0.is(key)) {
+            return (*entry.1.get(), false);
+        }
+        let slot = fresh.pop().expect("a slot was allocated for each absent key");
+        let added = segment.try_insert_no_grow(hash, (K::new(key), SharedValue::new(slot)));
+        assert!(added.is_ok(), "a shard has one writer, which makes room first");
+        (slot, true)
+    }
+
+    /// Removes the `at`th planned key, and returns the slot that it had.
+    pub fn remove(&mut self, keys: &Keys, at: usize) -> Option<Slot> {
+        let (hash, key, segment) = self.entry(keys, at);
+        Some(segment?.remove_entry(hash, |entry| entry.0.is(key))?.1.into_inner())
+    }
+
+    #[inline(always)]
+    fn entry<'k>(
+        &mut self,
+        keys: &'k Keys,
+        at: usize,
+    ) -> (u64, K::Given<'k>, Option<&mut Segment<K>>) {
+        let probe = self.plan.probes[at];
+        let guard = &mut self.guards[usize::from(self.plan.guard_of[usize::from(probe.segment)])];
+        (probe.hash, K::at(keys, probe.position as usize), guard.as_deref_mut())
+    }
+}
