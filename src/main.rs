@@ -7,17 +7,23 @@ mod get;
 mod import;
 mod remote;
 mod rollback;
+mod serve;
 mod tables;
 mod versions;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
+use shardvec_config::Settings;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A fast, durable embedding service.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
 enum Command {
+    Serve(Box<Settings>),
     Import(import::Import),
     Export(export::Export),
     Get(get::Get),
@@ -29,7 +35,29 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    match parse().and_then(run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A settings file is named by the arguments and gives their defaults, so they are read twice.
+fn parse() -> anyhow::Result<Command> {
+    let command = Command::parse();
+    let Command::Serve(settings) = &command else { return Ok(command) };
+    let Some(file) = &settings.config else { return Ok(command) };
+    let serve = shardvec_config::with_file_defaults(Settings::command(), file)
+        .map_err(anyhow::Error::msg)?;
+    let matches = serve.get_matches_from(std::env::args_os().skip(1));
+    Ok(Command::Serve(Box::new(Settings::from_arg_matches(&matches)?)))
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Serve(settings) => serve::run(*settings),
         Command::Import(command) => command.run(),
         Command::Export(command) => command.run(),
         Command::Bench(command) => command.run(),
@@ -38,12 +66,5 @@ fn main() -> ExitCode {
         Command::Versions(command) => remote::block_on(command.run()),
         Command::Activate(command) => remote::block_on(command.run()),
         Command::Rollback(command) => remote::block_on(command.run()),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
     }
 }

@@ -1,0 +1,121 @@
+//! Checkpoints, which let the log be dropped.
+//!
+//! The log is cut, and then each version that it had changed is scanned into a row file while
+//! writes go on. The scan is fuzzy, but the log from the cut holds the resulting rows of every write
+//! that it may have missed. So there is no fork and no second copy.
+
+use std::sync::Arc;
+
+use futures_executor::block_on;
+use shardvec_protocol::{Error, Result, error};
+use shardvec_storage::{
+    Change, Cut, Entry, Manifest, Record, RowFile, RowFileWriter, StorageError, Stored, VersionId,
+    read_log,
+};
+use shardvec_table::Table;
+
+use super::NewFiles;
+use crate::Node;
+use crate::journal::Mark;
+
+impl Node {
+    pub fn checkpoint(&self) -> Result<()> {
+        let _alone = self.checkpointing.lock();
+        self.checkpoint_alone()
+    }
+
+    /// Tries a checkpoint on a full disk, in the room set aside, which writes must not take.
+    pub(crate) fn checkpoint_in_spare_room(&self) -> Result<()> {
+        let _alone = self.checkpointing.lock();
+        let full = error!(DiskFull, "the disk is full; a checkpoint is trying to free some of it");
+        let gate = block_on(self.gate.write());
+        self.refusal.lock().get_or_insert(full.clone());
+        drop(gate);
+        Manifest::release_spare_room(&self.disk);
+        let outcome = self.checkpoint_alone();
+        Manifest::hold_spare_room(&self.disk);
+        self.refusal.lock().take_if(|refusal| *refusal == full);
+        outcome
+    }
+
+    fn checkpoint_alone(&self) -> Result<()> {
+        let gate = block_on(self.gate.write());
+        let cut = block_on(self.mark(Mark::Roll))?;
+        let (before, write_ids) =
+            (self.view.load().manifest.stored.clone(), self.write_ids.to_entries());
+        drop(gate);
+
+        let mut new_files = NewFiles::new(self);
+        let mut rewritten = Vec::new();
+        for (&id, stored) in before.iter().filter(|&(&id, it)| cut.written_since(id, it.log_from)) {
+            let view = self.view.load_full();
+            if view.manifest.stored.get(&id).is_none_or(|now| now.generation != stored.generation) {
+                continue;
+            }
+            let table = view.loaded.get(&id).map(|version| version.table.clone());
+            drop(view);
+            let (mut files, rows, file) = match table {
+                Some(table) => (Vec::new(), table.rows(), self.write_table(id, &table)?),
+                None => (
+                    stored.files.iter().take(1).cloned().collect(),
+                    stored.rows,
+                    self.write_tail(id, stored, &cut)?,
+                ),
+            };
+            files.push(new_files.add(file));
+            rewritten.push((
+                id,
+                Stored { files, rows, log_from: cut.position, generation: stored.generation },
+            ));
+        }
+        let write_ids = (!write_ids.is_empty()).then(|| self.write_file(write_ids)).transpose()?;
+        let write_ids = write_ids.map(|file| new_files.add(file));
+
+        let _no_readers = self.files.write();
+        self.change(|edit| {
+            let manifest = &mut edit.manifest;
+            for (id, stored) in rewritten {
+                if let Some(now) =
+                    manifest.stored.get_mut(&id).filter(|now| now.generation == stored.generation)
+                {
+                    *now = stored;
+                }
+            }
+            manifest.stored.values_mut().for_each(|it| it.log_from = it.log_from.max(cut.position));
+            (manifest.log_start, manifest.sequences) = (cut.position, cut.sequences);
+            manifest.write_ids = write_ids;
+            Ok(())
+        })?;
+        block_on(self.mark(Mark::Forget(cut.position))).map(drop)
+    }
+
+    fn write_table(&self, version: VersionId, table: &Arc<Table>) -> Result<RowFile> {
+        self.write_file(
+            table.all_rows().map(|rows| Record { version, change: Change::Put(rows) }.into()),
+        )
+    }
+
+    fn write_file(&self, entries: impl IntoIterator<Item = Entry>) -> Result<RowFile> {
+        let mut file = RowFileWriter::create(&self.disk)?;
+        for entry in entries {
+            self.check_running()?;
+            file.push(&entry)?;
+        }
+        Ok(file.finish()?)
+    }
+
+    /// A retained version is not in memory to be scanned. It keeps its first file, and the rest is
+    /// copied into a second, together with its part of the log.
+    fn write_tail(&self, id: VersionId, stored: &Stored, cut: &Cut) -> Result<RowFile> {
+        let mut tail = RowFileWriter::create(&self.disk)?;
+        for file in stored.files.iter().skip(1) {
+            file.read::<StorageError>(&self.disk, |entry| tail.push(&entry))?;
+        }
+        read_log::<Error>(&self.disk, stored.log_from..cut.position, |_, entry| {
+            self.check_running()?;
+            let mut own = entry.records.into_iter().filter(|record| record.version == id);
+            Ok(own.try_for_each(|record| tail.push(&record.into()))?)
+        })?;
+        Ok(tail.finish()?)
+    }
+}

@@ -1,0 +1,129 @@
+//! A version that is being built where no request can see it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_executor::block_on;
+use shardvec_protocol::admin::LoadMode;
+use shardvec_protocol::{Result, TableSpec, ensure, quoted};
+use shardvec_storage::{Change, Record, RowFileWriter, VersionId};
+use shardvec_table::{Rows, Table};
+
+use super::{Edit, NewFiles};
+use crate::journal::outcome_unknown;
+use crate::shard::Operation;
+use crate::{Node, clock};
+
+/// Its rows go straight to a row file, not through the log. Dropped, it leaves nothing behind.
+pub(crate) struct Draft {
+    pub name: String,
+    pub spec: TableSpec,
+    pub table: Arc<Table>,
+    /// None if the rows are to be merged, since they will then be logged.
+    file: Option<RowFileWriter>,
+}
+
+impl Draft {
+    pub fn new(node: &Node, name: &str, spec: TableSpec, mode: LoadMode) -> Result<Self> {
+        let file =
+            (mode != LoadMode::Merge).then(|| RowFileWriter::create(&node.disk)).transpose()?;
+        Ok(Self { name: name.to_owned(), table: node.new_table(&spec), spec, file })
+    }
+
+    /// The change must fit the table.
+    pub fn apply(&mut self, change: Change) -> Result<()> {
+        match &change {
+            Change::Put(rows) => {
+                let _memory = self.table.reserve(&rows.keys)?;
+                self.table.put(rows);
+            }
+            Change::Delete(keys) => drop(self.table.remove(keys)),
+        }
+        if let Some(file) = &mut self.file {
+            file.push(&Record { version: VersionId::default(), change }.into())?;
+        }
+        Ok(())
+    }
+}
+
+/// Refuses to load over a table that has rows, unless the mode says what is to become of them.
+pub(crate) fn check_mode(name: &str, live_rows: u64, mode: LoadMode) -> Result<()> {
+    ensure!(
+        mode != LoadMode::Create || live_rows == 0,
+        Conflict,
+        "table {} has {live_rows} rows already: say what to do with --replace, --stage or --merge \
+         (`mode` over HTTP)",
+        quoted(name)
+    );
+    Ok(())
+}
+
+impl Node {
+    /// Makes finished drafts into versions, all at once. Returns their numbers.
+    /// `also` joins the same change.
+    pub(crate) fn install(
+        &self,
+        drafts: Vec<Draft>,
+        mode: LoadMode,
+        also: impl FnOnce(&mut Edit) -> Result<()>,
+    ) -> Result<BTreeMap<String, u64>> {
+        let (mut files, mut finished) = (NewFiles::new(self), Vec::new());
+        for Draft { name, spec, table, file } in drafts {
+            let file = file.map(RowFileWriter::finish).transpose()?;
+            finished.push((name, spec, table, file.map(|file| files.add(file))));
+        }
+        self.change(|edit| {
+            let mut versions = BTreeMap::new();
+            for (name, spec, table, file) in finished {
+                check_mode(&name, edit.live_rows(&name), mode)?;
+                versions.insert(name.clone(), edit.stage(&name, spec, table, file).version);
+            }
+            if mode != LoadMode::Stage {
+                edit.manifest.catalog.activate(&versions, self.settings.keep_versions)?;
+            }
+            also(edit)?;
+            Ok(versions)
+        })
+    }
+
+    /// Writes a draft's rows into its table's live version, through the log. Returns that version.
+    pub(crate) fn merge(&self, draft: &Draft) -> Result<u64> {
+        const BATCH_BYTES: usize = 8 << 20;
+        let live = self.view.load().resolve(&draft.name, None)?.clone();
+        let same_rows = live.table.layout() == draft.table.layout()
+            && live.spec.keys.is_string() == draft.spec.keys.is_string();
+        ensure!(
+            same_rows,
+            Conflict,
+            "the rows cannot be merged into table {}: its `dim`, `dtype`, `keys` or `optimizer` differ",
+            quoted(&draft.name)
+        );
+
+        // Whatever can refuse the merge does so before its first row is written.
+        let mut new_bytes = 0;
+        for mut rows in draft.table.all_rows() {
+            shardvec_table::check_keys(&live.spec, &mut rows.keys)?;
+            let absent = rows.keys.select(live.table.absent(&rows.keys));
+            new_bytes += absent.len() * live.table.bytes_a_row() + absent.text_bytes();
+        }
+        let _memory = self.budget.reserve(new_bytes as u64)?;
+
+        let (mut pieces, mut written) = (draft.table.all_rows().peekable(), false);
+        while pieces.peek().is_some() {
+            let mut bytes = 0;
+            let within_batch = || {
+                pieces.next_if(|rows| {
+                    let fits = bytes < BATCH_BYTES;
+                    bytes += rows.data.len();
+                    fits
+                })
+            };
+            let mut rows = Rows::join(std::iter::from_fn(within_batch)).without_padding(&live.spec);
+            rows.stamps.fill(clock::stamp());
+            let outcome = block_on(self.operate(&live, Operation::Put(rows)));
+            outcome.map_err(|error| if written { outcome_unknown(error) } else { error })?;
+            written = true;
+        }
+        Ok(live.id.version)
+    }
+}

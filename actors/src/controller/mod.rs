@@ -1,0 +1,181 @@
+//! Everything that changes the manifest. These calls block.
+
+mod checkpoint;
+mod draft;
+mod import;
+mod scan;
+mod tables;
+mod versions;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_executor::block_on;
+pub use scan::VersionScan;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use shardvec_protocol::admin::VersionState;
+use shardvec_protocol::{Result, TableSpec, error};
+use shardvec_storage::{Answer, Cut, Manifest, RowFile, SaveFailure, Stored, VersionId};
+use shardvec_table::Table;
+
+use crate::journal::{Mark, outcome_unknown};
+use crate::view::{Tables, View};
+use crate::{Node, Once};
+
+/// How many changes with an idempotency key are remembered.
+const ANSWERS: usize = 64;
+
+/// The node's next state, while no write is under way.
+pub(crate) struct Edit {
+    pub manifest: Manifest,
+    pub tables: Tables,
+    /// The end of the log, all of it synced and applied.
+    pub cut: Cut,
+}
+
+impl Edit {
+    /// Adds a staged version, whose rows are in `table` and, unless there are none, in `file`.
+    pub fn stage(
+        &mut self,
+        name: &str,
+        spec: TableSpec,
+        table: Arc<Table>,
+        file: Option<RowFile>,
+    ) -> VersionId {
+        let id = self.manifest.catalog.stage(name, spec);
+        self.set_rows(id, table, file);
+        id
+    }
+
+    pub fn set_rows(&mut self, id: VersionId, table: Arc<Table>, file: Option<RowFile>) {
+        self.manifest.stored.insert(id, Stored::new(file, table.rows(), self.cut.position));
+        self.tables.insert(id, table);
+    }
+
+    /// Forgets the rows of versions that have left the catalog, and counts those being unloaded.
+    fn tidy(&mut self) {
+        let mut stored = std::mem::take(&mut self.manifest.stored);
+        for (id, version) in self.manifest.catalog.versions() {
+            let mut rows = stored.remove(&id).expect("every version is stored");
+            if let (VersionState::Retained, Some(table)) = (version.state, self.tables.get(&id)) {
+                rows.rows = table.rows();
+            }
+            self.manifest.stored.insert(id, rows);
+        }
+    }
+}
+
+impl Node {
+    /// Makes a change wholly or not at all: on disk first, and then for every later request.
+    pub(crate) fn change<T>(&self, make: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
+        let gate = block_on(self.gate.write());
+        self.check_running()?;
+        let old = self.view.load_full();
+        let cut = block_on(self.mark(Mark::Sync))?;
+        let mut edit = Edit { manifest: old.manifest.clone(), tables: old.tables(), cut };
+        let made = make(&mut edit)?;
+        edit.tidy();
+        if edit.manifest == old.manifest && self.refusal.lock().is_none() {
+            return Ok(made);
+        }
+        edit.manifest.synced = edit.cut.position;
+        self.save(&edit.manifest, &old.manifest)?;
+
+        let new = Arc::new(View::new(edit.manifest, &edit.tables, Some(&old)));
+        self.view.store(new.clone());
+        drop((gate, edit.tables));
+        new.manifest.discard_files_of(&old.manifest, &self.disk);
+        release(old, &new);
+        Ok(made)
+    }
+
+    /// Like [`Self::change`], but a repeat of the same idempotency key gets the first reply.
+    pub(crate) fn change_once<T: Serialize + DeserializeOwned>(
+        &self,
+        once: Option<Once>,
+        make: impl FnOnce(&mut Edit) -> Result<T>,
+    ) -> Result<T> {
+        self.change(|edit| {
+            if let Some(reply) = earlier_reply(&edit.manifest, once)? {
+                return Ok(reply);
+            }
+            let made = make(edit)?;
+            if let Some(Once { key, fingerprint }) = once {
+                let reply = serde_json::to_value(&made).expect("replies are plain data");
+                let answers = &mut edit.manifest.answers;
+                answers.drain(..answers.len().saturating_sub(ANSWERS - 1));
+                answers.push(Answer { key, fingerprint, reply });
+            }
+            Ok(made)
+        })
+    }
+
+    fn save(&self, new: &Manifest, old: &Manifest) -> Result<()> {
+        let failure = match new.save(&self.disk) {
+            Ok(()) => {
+                *self.refusal.lock() = None;
+                return Ok(());
+            }
+            Err(failure) => failure,
+        };
+        let SaveFailure { cause, may_survive } = failure;
+        if may_survive && old.save(&self.disk).is_err() {
+            // A restart might find either manifest, and lose writes made under the other.
+            *self.refusal.lock() =
+                Some(error!(Unavailable, "writes are stopped until the disk works: {cause}"));
+            return Err(outcome_unknown(cause));
+        }
+        Err(cause.into())
+    }
+}
+
+pub(crate) fn earlier_reply<T: DeserializeOwned>(
+    manifest: &Manifest,
+    once: Option<Once>,
+) -> Result<Option<T>> {
+    let Some(Once { key, fingerprint }) = once else { return Ok(None) };
+    let Some(answer) = manifest.answers.iter().find(|answer| answer.key == key) else {
+        return Ok(None);
+    };
+    let reply = T::deserialize(&answer.reply).ok().filter(|_| answer.fingerprint == fingerprint);
+    reply.map(Some).ok_or_else(Once::conflict)
+}
+
+/// Frees the tables that only the old view had. It waits a little for the last lookups on them,
+/// so that the freeing falls to this thread and the memory is back by the reply.
+fn release(old: Arc<View>, new: &View) {
+    let mut gone = old.tables();
+    gone.retain(|id, table| new.loaded.get(id).is_none_or(|kept| !Arc::ptr_eq(&kept.table, table)));
+    drop(old);
+    let deadline = Instant::now() + Duration::from_millis(100);
+    while gone.values().any(|table| Arc::strong_count(table) > 1) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// Row files that were written for a change. Unless that took effect, or may have, they are removed.
+pub(crate) struct NewFiles<'a> {
+    node: &'a Node,
+    files: Vec<RowFile>,
+}
+
+impl<'a> NewFiles<'a> {
+    pub fn new(node: &'a Node) -> Self {
+        Self { node, files: Vec::new() }
+    }
+
+    pub fn add(&mut self, file: RowFile) -> RowFile {
+        self.files.push(file.clone());
+        file
+    }
+}
+
+impl Drop for NewFiles<'_> {
+    fn drop(&mut self) {
+        let (view, in_doubt) = (self.node.view.load(), self.node.refusal.lock().is_some());
+        if !in_doubt {
+            view.manifest.discard_unless_needed(&self.files, &self.node.disk);
+        }
+    }
+}

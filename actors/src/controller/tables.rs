@@ -1,0 +1,97 @@
+//! Creating, describing, patching, clearing and dropping tables.
+
+use shardvec_protocol::admin::TableInfo;
+use shardvec_protocol::{Result, SpecChanges, TableSpec, WriteReply, check_name, error, quoted};
+
+use super::Edit;
+use crate::{Node, Once};
+
+impl Node {
+    pub fn tables(&self) -> Vec<TableInfo> {
+        let view = self.view.load();
+        view.manifest.catalog.tables.keys().filter_map(|name| view.table_info(name).ok()).collect()
+    }
+
+    pub fn table(&self, name: &str) -> Result<TableInfo> {
+        self.view.load().table_info(name)
+    }
+
+    /// The width of the vectors that a write to this version takes.
+    pub fn dim(&self, name: &str, version: Option<u64>) -> Result<usize> {
+        Ok(self.view.load().resolve(name, version)?.spec.dim)
+    }
+
+    /// Succeeds too if the table exists with the same spec.
+    pub fn create_table(&self, name: &str, spec: TableSpec) -> Result<TableInfo> {
+        check_name("table", name)?;
+        let spec = spec.validated()?;
+        self.change(|edit| {
+            let Ok(existing) = edit.manifest.catalog.table(name) else {
+                let id = edit.stage(name, spec.clone(), self.new_table(&spec), None);
+                return edit
+                    .manifest
+                    .catalog
+                    .activate(&[(name.to_owned(), id.version)].into(), 0)
+                    .map(drop);
+            };
+            let describe = |(field, has, wanted)| format!("`{field}` is {has}, not {wanted}");
+            match existing.spec().differences(&spec).into_iter().map(describe).collect::<Vec<_>>() {
+                same if same.is_empty() => Ok(()),
+                differences => Err(error!(
+                    Conflict,
+                    "table {} exists with another spec: {}",
+                    quoted(name),
+                    differences.join("; ")
+                )),
+            }
+        })?;
+        self.table(name)
+    }
+
+    /// Changes the table's spec, and that of each other version to which the change can apply, so
+    /// that a switch does not undo it.
+    pub fn patch_table(&self, name: &str, changes: &SpecChanges) -> Result<TableInfo> {
+        self.change(|edit| {
+            edit.manifest.catalog.table(name)?.spec().patched(changes)?;
+            let table = edit.manifest.catalog.tables.get_mut(name).into_iter();
+            for version in table.flat_map(|table| table.versions.values_mut()) {
+                if let Ok(patched) = version.spec.patched(changes) {
+                    version.spec = patched;
+                }
+            }
+            Ok(())
+        })?;
+        self.table(name)
+    }
+
+    /// Drops every version, and returns what the table was.
+    pub fn drop_table(&self, name: &str) -> Result<TableInfo> {
+        self.change(|edit| {
+            let dropped = self.table(name)?;
+            edit.manifest.catalog.drop_table(name)?;
+            Ok(dropped)
+        })
+    }
+
+    /// Swaps the live version's rows for none, all at once, which also gives their memory back.
+    pub fn clear(&self, name: &str, once: Option<Once>) -> Result<WriteReply> {
+        self.change_once(once, |edit| {
+            let live = self.view.load().resolve(name, None)?.clone();
+            edit.set_rows(live.id, self.new_table(&live.spec), None);
+            Ok(WriteReply {
+                rows: live.table.rows(),
+                version: live.id.version,
+                ..WriteReply::default()
+            })
+        })
+    }
+}
+
+impl Edit {
+    /// The rows in a table's live version; none if there is no such thing.
+    pub fn live_rows(&self, name: &str) -> u64 {
+        let table = self.manifest.catalog.table(name).ok();
+        let live = table.and_then(|table| Some(table.version_id(table.live()?)));
+        live.map_or(0, |id| self.tables[&id].rows())
+    }
+}

@@ -1,0 +1,29 @@
+//! A node, and the actors in it.
+//!
+//! ```text
+//! lookup:  router ── reads the shards' maps directly ──> reply
+//! write:   router ──> shards (prepare) ──> journal (commit) ──> shards (apply) ──> reply
+//! change:  controller ── stops writes, saves the manifest, swaps the view ──> reply
+//! ```
+//!
+//! The router's calls are async. The controller's block, and belong on a thread that may.
+
+mod clock;
+mod controller;
+mod journal;
+mod life_cycle;
+mod load;
+mod node;
+mod router;
+mod shard;
+mod supervision;
+mod upkeep;
+mod view;
+mod write_ids;
+
+pub use controller::VersionScan;
+pub use load::Permit;
+pub use node::Node;
+pub use router::{Router, Submit, Write};
+pub use supervision::exit_on_panic;
+pub use write_ids::Once;

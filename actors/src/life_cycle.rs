@@ -1,0 +1,150 @@
+//! Which rows a table keeps: expiry, eviction and `shrink`. Each is a logged delete, so a restart
+//! sees the same rows.
+
+use std::sync::Arc;
+
+use futures_executor::block_on;
+use shardvec_protocol::admin::Shrink;
+use shardvec_protocol::{Keys, Result, WriteReply, ensure};
+use shardvec_table::{Doorkeeper, decayed_updates};
+
+use crate::shard::Operation;
+use crate::view::Version;
+use crate::{Node, clock};
+
+/// The most rows removed by one logged delete.
+const BATCH: usize = 1 << 16;
+
+#[derive(Default)]
+pub struct LifeCycle {
+    pub doorkeeper: Doorkeeper,
+    oldest: tokio::sync::Mutex<Oldest>,
+}
+
+/// The least recently written rows as of one scan, oldest first. Every other row is newer, and
+/// stays so, so they can be used up before the next scan. Rows then need no links between them.
+#[derive(Default)]
+struct Oldest {
+    keys: Keys,
+    stamps: Vec<u64>,
+    next: usize,
+}
+
+impl Oldest {
+    /// An eighth of the table, so that each removal costs the scan of eight rows.
+    fn find(version: &Version) -> Self {
+        let wanted = (version.table.rows() as usize / 8).max(1024);
+        let (mut found, mut newest) =
+            (Self { keys: Keys::empty(version.spec.keys), ..Self::default() }, u64::MAX);
+        for (keys, stamps) in version.table.all_keys() {
+            let older = (0..keys.len()).filter(|&at| stamps[at] < newest);
+            found.keys.extend(&keys.select(older.clone()));
+            found.stamps.extend(older.map(|at| stamps[at]));
+            if found.stamps.len() > 2 * wanted {
+                found.keep_oldest(wanted);
+                newest = found.stamps[wanted - 1];
+            }
+        }
+        found.keep_oldest(wanted);
+        found
+    }
+
+    fn keep_oldest(&mut self, count: usize) {
+        let mut order: Vec<(u64, usize)> = self.stamps.iter().copied().zip(0..).collect();
+        if count < order.len() {
+            order.select_nth_unstable(count);
+            order.truncate(count);
+        }
+        order.sort_unstable();
+        self.keys = self.keys.select(order.iter().map(|&(_, at)| at));
+        self.stamps = order.into_iter().map(|(stamp, _)| stamp).collect();
+    }
+}
+
+fn micros(seconds: f64) -> u64 {
+    (seconds * 1e6) as u64
+}
+
+impl Node {
+    /// Removes the rows that are past `ttl_seconds`, and the oldest past `max_rows`.
+    /// Not safe to cancel.
+    pub(crate) async fn remove_oldest(&self, version: &Arc<Version>) -> Result<()> {
+        let excess = || {
+            version.table.rows().saturating_sub(version.spec.max_rows.unwrap_or(u64::MAX)) as usize
+        };
+        let expired_before =
+            version.spec.ttl_seconds.map(|ttl| clock::stamp().saturating_sub(micros(ttl)));
+        if excess() == 0 && expired_before.is_none() {
+            return Ok(());
+        }
+        let mut oldest = version.life_cycle.oldest.lock().await;
+        while version.table.rows() > 0 && (excess() > 0 || expired_before.is_some()) {
+            if oldest.next == oldest.stamps.len() {
+                let scanned = version.clone();
+                *oldest = self
+                    .compute(version.table.rows() as usize * 64, move || Oldest::find(&scanned))
+                    .await;
+            }
+            let left = &oldest.stamps[oldest.next..];
+            let expired = left.partition_point(|&stamp| Some(stamp) < expired_before);
+            let batch = oldest.next..oldest.next + expired.max(excess()).min(left.len()).min(BATCH);
+            if batch.is_empty() {
+                break;
+            }
+            let (keys, stamps) =
+                (oldest.keys.select(batch.clone()), oldest.stamps[batch.clone()].to_vec());
+            self.operate(version, Operation::Expire { keys, stamps }).await?;
+            oldest.next = batch.end;
+        }
+        Ok(())
+    }
+
+    /// Removes the live version's rows that are too old, or too seldom updated. Blocks.
+    pub fn shrink(&self, name: &str, rules: &Shrink) -> Result<WriteReply> {
+        let version = self.view.load().resolve(name, None)?.clone();
+        check_rules(&version, rules)?;
+        let now = clock::stamp();
+        let is_stale = |row: &[u8], stamp: u64| {
+            let age = now.saturating_sub(stamp);
+            let updates = || f64::from(decayed_updates(row, age, version.spec.half_life_seconds));
+            rules.max_age_seconds.is_some_and(|most| age > micros(most))
+                || rules.min_updates.is_some_and(|least| updates() < least)
+        };
+
+        let mut reply = WriteReply { version: version.id.version, ..WriteReply::default() };
+        let (mut keys, mut stamps) = (Keys::empty(version.spec.keys), Vec::new());
+        let mut pieces = version.table.all_rows().peekable();
+        while let Some(rows) = pieces.next() {
+            let stale: Vec<usize> =
+                (0..rows.len()).filter(|&at| is_stale(rows.row(at), rows.stamps[at])).collect();
+            stamps.extend(stale.iter().map(|&at| rows.stamps[at]));
+            keys.extend(&rows.keys.select(stale));
+            if keys.len() >= BATCH || pieces.peek().is_none() {
+                let keys = std::mem::replace(&mut keys, Keys::empty(version.spec.keys));
+                let expire = Operation::Expire { keys, stamps: std::mem::take(&mut stamps) };
+                reply.rows += block_on(self.operate(&version, expire))?.rows;
+            }
+        }
+        Ok(reply)
+    }
+}
+
+fn check_rules(version: &Version, rules: &Shrink) -> Result<()> {
+    ensure!(
+        *rules != Shrink::default(),
+        BadRequest,
+        "`max_age_seconds` or `min_updates` is required"
+    );
+    for (field, value) in
+        [("max_age_seconds", rules.max_age_seconds), ("min_updates", rules.min_updates)]
+    {
+        let value = value.unwrap_or(0.0);
+        ensure!(value >= 0.0, BadRequest, "`{field}` is {value}; expected 0 or more");
+    }
+    ensure!(
+        rules.min_updates.is_none() || version.table.layout().is_trainable(),
+        BadRequest,
+        "`min_updates` needs a table that takes pushes; no other counts its updates"
+    );
+    Ok(())
+}

@@ -1,0 +1,186 @@
+//! Validating a write. Everything that can refuse one happens here, before any shard hears of it.
+
+use std::sync::Arc;
+
+use shardvec_protocol::{
+    Delete, Keys, Limits, Matrix, Push, Result, Upsert, WriteReply, ensure, quoted,
+};
+use shardvec_table::{Gradients, Reservation, Rows, Step, check_keys};
+
+use super::{Task, in_feature};
+use crate::shard::Operation;
+use crate::view::{Version, View};
+use crate::write_ids::Progress;
+use crate::{Node, Once, clock};
+
+pub enum Write {
+    Upsert(Upsert),
+    /// One for each feature.
+    Push(Vec<Push>),
+    Delete(Delete),
+}
+
+/// A write that nothing can refuse any more.
+#[derive(Default)]
+struct Validated {
+    tasks: Vec<Task>,
+    /// For each feature, the task whose counts are its reply.
+    replies: Vec<usize>,
+    memory: Vec<Reservation>,
+}
+
+impl Node {
+    /// Applies a write, and returns a reply for each feature once it is as durable as its tables ask.
+    ///
+    /// Not safe to cancel: [`crate::Router`] runs it to the end.
+    pub async fn write(&self, write: Write, once: Option<Once>) -> Result<Vec<WriteReply>> {
+        let claim = match once {
+            Some(once) => Some(self.write_ids.claim(once).await?),
+            None => None,
+        };
+        let gate = self.enter_gate().await?;
+        let view = self.view.load_full();
+        if claim.as_ref().is_some_and(|claim| claim.progress == Progress::Complete) {
+            return Ok(write.repeated_replies(&view));
+        }
+
+        let (limits, bytes) = (self.limits(), write.work_bytes());
+        let Validated { tasks, replies, memory } =
+            self.compute(bytes, move || write.validate(&view, &limits)).await?;
+        let bounded = tasks.iter().filter_map(|task| task.version.clone());
+        let bounded: Vec<_> = bounded.filter(|version| version.spec.max_rows.is_some()).collect();
+        let counts = self.dispatch(tasks, claim.as_ref(), &gate).await?;
+        drop((gate, claim, memory));
+
+        for version in bounded {
+            // The write stands whatever becomes of this, and upkeep tries again.
+            let _failure = self.remove_oldest(&version).await;
+        }
+        Ok(replies.into_iter().map(|task| counts[task]).collect())
+    }
+}
+
+impl Write {
+    fn work_bytes(&self) -> usize {
+        match self {
+            Self::Upsert(upsert) => upsert.vectors.bytes().len(),
+            Self::Push(pushes) => {
+                pushes.iter().map(|push| push.ids.len() * push.grads.row_bytes()).sum()
+            }
+            Self::Delete(delete) => delete.ids.len() * 8,
+        }
+    }
+
+    fn repeated_replies(&self, view: &View) -> Vec<WriteReply> {
+        let reply = |table: &str, pinned: Option<u64>| {
+            let live = || view.resolve(table, None).map_or(0, |live| live.id.version);
+            WriteReply {
+                version: pinned.unwrap_or_else(live),
+                repeated: true,
+                ..WriteReply::default()
+            }
+        };
+        match self {
+            Self::Upsert(Upsert { table, version, .. })
+            | Self::Delete(Delete { table, version, .. }) => {
+                vec![reply(table, *version)]
+            }
+            Self::Push(pushes) => {
+                pushes.iter().map(|push| reply(&push.table, push.version)).collect()
+            }
+        }
+    }
+
+    fn validate(self, view: &View, limits: &Limits) -> Result<Validated> {
+        let mut validated = match self {
+            Self::Upsert(Upsert { table, ids, vectors, version }) => {
+                let version = view.resolve(&table, version)?;
+                let rows = Rows::encode(&version.spec, ids, &vectors, clock::stamp())?;
+                let tasks = vec![Task::new(version, Operation::Put(rows))];
+                Validated { tasks, replies: vec![0], ..Validated::default() }
+            }
+            Self::Push(pushes) => validate_pushes(view, pushes, limits)?,
+            Self::Delete(delete) => return validate_delete(view, delete),
+        };
+        for task in &validated.tasks {
+            let table = task.version.as_ref().map(|version| &version.table);
+            validated
+                .memory
+                .extend(table.map(|table| table.reserve(task.operation.keys())).transpose()?);
+        }
+        Ok(validated)
+    }
+}
+
+/// Features that share a table are merged, so that a key in several still gets one step.
+fn validate_pushes(view: &View, pushes: Vec<Push>, limits: &Limits) -> Result<Validated> {
+    let (features, mut validated) = (pushes.len(), Validated::default());
+    let mut groups: Vec<(&Arc<Version>, Option<f64>, Vec<Gradients>)> = Vec::new();
+    // What is left of the limit on the rows that one request may write.
+    let mut room = *limits;
+    for (at, push) in pushes.into_iter().enumerate() {
+        let add = || {
+            let (version, lr) = (view.resolve(&push.table, push.version)?, push.lr);
+            Step::new(&version.spec, lr)?;
+            let group =
+                groups.iter().position(|group| group.0.id == version.id).unwrap_or(groups.len());
+            if group == groups.len() {
+                groups.push((version, lr, Vec::new()));
+            }
+            ensure!(
+                groups[group].1 == lr,
+                BadRequest,
+                "`lr` differs between features of table {}, which make one step together",
+                quoted(&push.table)
+            );
+            let gradients = Gradients::merge(&version.table, &version.spec, push, &room)?;
+            room.reply_bytes -= gradients.keys.len() * version.table.layout().row_bytes();
+            groups[group].2.push(gradients);
+            Ok(group)
+        };
+        validated.replies.push(in_feature(at, features, { add }())?);
+    }
+    for (version, lr, mut shares) in groups {
+        let gradients = match shares.len() {
+            1 => shares.remove(0),
+            _ => Gradients::merge(&version.table, &version.spec, joined(version, &shares), limits)?,
+        };
+        validated.tasks.push(Task::new(version, Operation::Push { gradients, lr }));
+    }
+    Ok(validated)
+}
+
+fn joined(version: &Version, shares: &[Gradients]) -> Push {
+    let (mut ids, mut values) = (Keys::empty(version.spec.keys), Vec::new());
+    for share in shares {
+        ids.extend(&share.keys);
+        values.extend_from_slice(&share.values.to_f32());
+    }
+    Push { ids, grads: Matrix::from_f32(version.spec.dim, values), ..Push::default() }
+}
+
+fn validate_delete(view: &View, delete: Delete) -> Result<Validated> {
+    let Delete { table, ids, version, all_versions } = delete;
+    let mut validated = Validated { replies: vec![0], ..Validated::default() };
+    if !all_versions {
+        let (version, mut keys) = (view.resolve(&table, version)?, ids);
+        check_keys(&version.spec, &mut keys)?;
+        validated.tasks.push(Task::new(version, Operation::Delete(keys)));
+        return Ok(validated);
+    }
+
+    ensure!(version.is_none(), BadRequest, "`version` and `all_versions` cannot go together");
+    let entry = view.manifest.catalog.table(&table)?;
+    ids.clone().convert(entry.spec().keys)?;
+    for (&number, other) in &entry.versions {
+        if entry.live() == Some(number) {
+            validated.replies = vec![validated.tasks.len()];
+        }
+        // Versions may differ in their kind of key, and each must lose whatever it can hold.
+        let (id, keys) =
+            (entry.version_id(number), ids.those_of_kind(other.spec.keys, entry.spec().keys));
+        let version = view.loaded.get(&id).cloned();
+        validated.tasks.push(Task { id, version, operation: Operation::Delete(keys) });
+    }
+    Ok(validated)
+}

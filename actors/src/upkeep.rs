@@ -1,0 +1,87 @@
+//! What a node does unasked: checkpoints, and expiry.
+
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use futures_executor::block_on;
+use shardvec_protocol::{Code, Result};
+
+use crate::Node;
+use crate::journal::Inspect;
+use crate::supervision::spawn;
+
+const PERIOD: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
+
+/// A thread for each job, since either can take long. Dropping this waits for them to end.
+pub struct Upkeep(Vec<(mpsc::Sender<()>, JoinHandle<()>)>);
+
+impl Upkeep {
+    pub fn start(node: &Arc<Node>) -> Self {
+        Self(vec![repeat(node, "checkpoint", checkpoint_if_due), repeat(node, "expiry", expire)])
+    }
+}
+
+impl Drop for Upkeep {
+    fn drop(&mut self) {
+        for (stop, thread) in self.0.drain(..) {
+            drop(stop);
+            let _panic_was_reported = thread.join();
+        }
+    }
+}
+
+fn repeat(
+    node: &Arc<Node>,
+    name: &'static str,
+    job: fn(&Node) -> Result<()>,
+) -> (mpsc::Sender<()>, JoinHandle<()>) {
+    let (node, (stop, stopped)) = (node.clone(), mpsc::channel());
+    let thread = spawn(name.into(), move || {
+        let mut pause = PERIOD;
+        while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            pause = PERIOD;
+            if let (Err(error), Ok(())) = (job(&node), node.check_running()) {
+                tracing::warn!("{name} failed, and will be tried again: {error}");
+                pause = PAUSE_AFTER_FAILURE;
+            }
+        }
+    });
+    (stop, thread)
+}
+
+/// A checkpoint is due when the log outweighs what it would write. So no more than half of all
+/// writing is checkpoints, and a restart reads no more than twice the data.
+fn checkpoint_if_due(node: &Node) -> Result<()> {
+    if node.refusal.lock().is_some() {
+        // Saving any manifest settles which one is on disk.
+        node.change(|_| Ok(()))?;
+    }
+    let Ok((end, trouble)) = block_on(node.journal.address.send(Inspect)) else { return Ok(()) };
+    let changed_bytes: u64 = {
+        let view = node.view.load();
+        let changed = view
+            .loaded
+            .values()
+            .filter(|it| end.written_since(it.id, view.manifest.stored[&it.id].log_from));
+        changed.map(|it| it.table.rows() * (it.table.layout().row_bytes() as u64 + 16)).sum()
+    };
+    if trouble.is_some_and(|error| error.code == Code::DiskFull) {
+        let frees_much = !end.last_written.is_empty() && end.bytes > 2 * changed_bytes;
+        return if frees_much { node.checkpoint_in_spare_room() } else { Ok(()) };
+    }
+    if end.bytes > changed_bytes.max(node.settings.checkpoint_after as u64) {
+        node.checkpoint()?;
+    }
+    Ok(())
+}
+
+fn expire(node: &Node) -> Result<()> {
+    let has_rules =
+        |spec: &shardvec_protocol::TableSpec| spec.ttl_seconds.is_some() || spec.max_rows.is_some();
+    let versions: Vec<_> =
+        node.view.load().loaded.values().filter(|it| has_rules(&it.spec)).cloned().collect();
+    versions.into_iter().try_for_each(|version| block_on(node.remove_oldest(&version)))
+}

@@ -1,0 +1,152 @@
+//! Remembers which writes have been applied, and on which shards, so that a repeat is not.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use shardvec_protocol::{Error, Result, error};
+use shardvec_storage::{Entry, ShardMark, WriteId};
+use tokio::sync::Notify;
+use xxhash_rust::xxh3::{Xxh3, xxh3_128};
+
+/// A key is remembered for this long, or until so many newer ones have come, whichever is first.
+const WINDOW_MICROS: u64 = 3600 * 1_000_000;
+const WINDOW_KEYS: usize = 1 << 18;
+
+type Key = [u64; 2];
+
+/// An idempotency key, with the request that it came on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Once {
+    pub(crate) key: Key,
+    pub(crate) fingerprint: u64,
+}
+
+impl Once {
+    /// `request` is everything that gives the write its meaning, such as its path and body.
+    pub fn new(key: &[u8], request: &[&[u8]]) -> Self {
+        let mut fingerprint = Xxh3::new();
+        for part in request {
+            fingerprint.update(&part.len().to_le_bytes());
+            fingerprint.update(part);
+        }
+        let key = xxh3_128(key);
+        Self { key: [key as u64, (key >> 64) as u64], fingerprint: fingerprint.digest() }
+    }
+
+    pub(crate) fn conflict() -> Error {
+        error!(
+            IdempotencyConflict,
+            "this `Idempotency-Key` was used before, for a different request"
+        )
+    }
+}
+
+#[derive(Default)]
+pub struct WriteIds {
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    seen: HashMap<Key, Seen>,
+    /// Oldest first.
+    order: VecDeque<Key>,
+    /// Wakes whoever waits for a write that is under way.
+    running: HashMap<Key, Arc<Notify>>,
+}
+
+struct Seen {
+    fingerprint: u64,
+    stamp: u64,
+    progress: Progress,
+}
+
+/// How much of a write has been logged.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Progress {
+    /// Only these shards' parts, if any: a crash or a fault came before the rest.
+    Shards(Box<[u16]>),
+    Complete,
+}
+
+/// The right to run a write. Others with its key wait until this is dropped.
+pub struct Claim<'a> {
+    ids: &'a WriteIds,
+    pub once: Once,
+    pub progress: Progress,
+}
+
+impl WriteIds {
+    pub async fn claim(&self, once: Once) -> Result<Claim<'_>> {
+        loop {
+            let finished = {
+                let mut state = self.state.lock();
+                match (state.running.get(&once.key), state.seen.get(&once.key)) {
+                    (Some(running), _) => running.clone().notified_owned(),
+                    (None, Some(seen)) if seen.fingerprint != once.fingerprint => {
+                        return Err(Once::conflict());
+                    }
+                    (None, seen) => {
+                        let progress =
+                            seen.map_or(Progress::Shards([].into()), |it| it.progress.clone());
+                        state.running.insert(once.key, Arc::default());
+                        return Ok(Claim { ids: self, once, progress });
+                    }
+                }
+            };
+            finished.await;
+        }
+    }
+
+    /// Notes a logged entry.
+    pub fn record(&self, entry: &Entry) {
+        let Some(WriteId { key, fingerprint, stamp, shards }) = entry.write else { return };
+        let State { seen, order, .. } = &mut *self.state.lock();
+        let write = seen.entry(key).or_insert_with(|| {
+            order.push_back(key);
+            Seen { fingerprint, stamp, progress: Progress::Shards([].into()) }
+        });
+        if let Progress::Shards(done) = &write.progress {
+            let more = entry.shards.iter().map(|mark| mark.shard as u16);
+            write.progress = match done.len() + more.len() < shards as usize {
+                true => Progress::Shards(done.iter().copied().chain(more).collect()),
+                false => Progress::Complete,
+            };
+        }
+        while let Some(oldest) = order.front()
+            && (order.len() > WINDOW_KEYS || seen[oldest].stamp + WINDOW_MICROS < stamp)
+        {
+            seen.remove(oldest);
+            order.pop_front();
+        }
+    }
+
+    /// Entries that bring an empty [`WriteIds`] to this state.
+    pub fn to_entries(&self) -> Vec<Entry> {
+        let state = self.state.lock();
+        let entry = |&key: &Key| {
+            let Seen { fingerprint, stamp, ref progress } = state.seen[&key];
+            let (done, shards): (&[u16], _) = match progress {
+                Progress::Shards(done) => (done, u64::MAX),
+                Progress::Complete => (&[], 0),
+            };
+            let mark = |&shard: &u16| ShardMark { shard: shard.into(), epoch: 0, sequence: 0 };
+            Entry {
+                write: Some(WriteId { key, fingerprint, stamp, shards }),
+                shards: done.iter().map(mark).collect(),
+                records: Vec::new(),
+            }
+        };
+        state.order.iter().map(entry).collect()
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        if let Some(running) = self.ids.state.lock().running.remove(&self.once.key) {
+            running.notify_waiters();
+        }
+    }
+}

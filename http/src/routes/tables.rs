@@ -1,0 +1,49 @@
+use actix_web::{HttpRequest, HttpResponse, web};
+use shardvec_protocol::TableSpec;
+use shardvec_protocol::admin::TableList;
+
+use crate::call::{Call, refuse_idempotency_key};
+use crate::error::Reply;
+
+pub async fn list(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    Ok(HttpResponse::Ok().json(TableList { tables: call.node().tables() }))
+}
+
+pub async fn describe(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    Ok(HttpResponse::Ok().json(call.node().table(&call.table())?))
+}
+
+pub async fn create(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    let (table, spec) = (call.table(), TableSpec::from_fields(call.json()?)?);
+    call.control(move |node| node.create_table(&table, spec)).await
+}
+
+pub async fn patch(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    let (table, changes) = (call.table(), call.json()?);
+    call.control(move |node| node.patch_table(&table, &changes)).await
+}
+
+pub async fn drop(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    call.no_fields()?;
+    let table = call.table();
+    call.control(move |node| node.drop_table(&table)).await
+}
+
+pub async fn clear(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    call.no_fields()?;
+    let (table, once) = (call.table(), call.once()?);
+    call.control(move |node| node.clear(&table, once)).await
+}
+
+pub async fn shrink(request: HttpRequest, payload: web::Payload) -> Reply {
+    let call = Call::read(request, payload).await?;
+    refuse_idempotency_key(&call.request)?;
+    let (table, rules) = (call.table(), call.json()?);
+    call.control(move |node| node.shrink(&table, &rules)).await
+}

@@ -1,0 +1,50 @@
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use shardvec_actors::Node;
+use shardvec_config::{Settings, TableFile};
+use shardvec_protocol::admin::ImportOptions;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+pub fn run(settings: Settings) -> Result<()> {
+    shardvec_actors::exit_on_panic();
+    let ours = Targets::new().with_target("shardvec", Level::INFO).with_default(Level::WARN);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    // A closed or full log must not stop the server.
+    tracing_subscriber::registry().with(lines.log_internal_errors(false).with_filter(ours)).init();
+
+    let listener = shardvec_http::bind(&settings)
+        .with_context(|| format!("cannot listen on {}", settings.listen))?;
+    let started = Instant::now();
+    let node = Node::open(&settings)?;
+    let (tables, folder) = (node.tables(), settings.data_dir.display());
+    let rows: u64 = tables.iter().map(|table| table.rows).sum();
+    tracing::info!(
+        "loaded {} tables with {rows} rows from {folder} in {:.2?}",
+        tables.len(),
+        started.elapsed()
+    );
+
+    let served = settings.import.iter().try_for_each(|file| import(&node, file)).and_then(|()| {
+        let serving = shardvec_http::serve(node.clone(), listener, &settings);
+        Ok(actix_web::rt::System::new().block_on(serving)?)
+    });
+    node.stop().context("the last writes could not be flushed")?;
+    served
+}
+
+fn import(node: &Node, TableFile { table, path }: &TableFile) -> Result<()> {
+    if node.table(table).is_ok() {
+        tracing::info!("table {table} exists, so {path:?} is not imported");
+        return Ok(());
+    }
+    let import = || {
+        let batches = shardvec_formats::open(path, &Default::default())?.map(|batch| Ok(batch?));
+        node.import::<anyhow::Error>(table, &ImportOptions::default(), batches)
+    };
+    let report = import().with_context(|| format!("cannot import table {table}"))?;
+    tracing::info!("imported table {table} from {path:?}: {} rows of {}", report.rows, report.dim);
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! `shardvec bench`.

@@ -1,0 +1,1 @@
+//! `shardvec import` and `shardvec export`.
