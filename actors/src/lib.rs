@@ -10,12 +10,15 @@
 
 mod clock;
 mod controller;
+mod dense;
+pub mod groups;
 mod journal;
 mod life_cycle;
 mod load;
 mod node;
 mod router;
 mod shard;
+pub mod snapshots;
 mod supervision;
 mod upkeep;
 mod view;

@@ -14,7 +14,10 @@
 //! ```
 
 mod data;
+mod dense;
 mod error;
+mod groups;
+mod snapshots;
 mod streams;
 mod tables;
 mod transport;

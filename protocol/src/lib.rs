@@ -6,9 +6,11 @@ compile_error!("shardvec's wire and file formats are little-endian, and it reads
 
 pub mod admin;
 mod batch;
+pub mod dense;
 mod error;
 mod fields;
 pub mod frame;
+pub mod groups;
 pub mod json;
 mod keys;
 mod limits;
@@ -19,6 +21,7 @@ pub mod raw;
 mod reply;
 mod request;
 mod routing;
+pub mod snapshots;
 mod spec;
 mod values;
 

@@ -179,6 +179,11 @@ impl EntryReader {
         Self::new(path, size, Box::new(receiver.into_iter()))
     }
 
+    /// Reads a file that is in memory already.
+    pub fn from_bytes(path: String, bytes: Bytes) -> Result<Self> {
+        Self::new(path, bytes.len() as u64, Box::new(std::iter::once(Ok(bytes))))
+    }
+
     fn new(path: String, size: u64, chunks: Chunks) -> Result<Self> {
         let mut reader = Self {
             path,

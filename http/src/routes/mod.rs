@@ -1,7 +1,10 @@
 //! A file for each resource.
 
 mod data;
+mod dense;
+mod groups;
 mod server;
+mod snapshots;
 mod streams;
 mod tables;
 mod versions;
@@ -44,6 +47,9 @@ pub fn configure(app: &mut ServiceConfig) {
         .service(at("/v1/shutdown").route(post().to(server::shutdown)))
         .service(at("/health/live").route(get().to(server::live)))
         .service(at("/health/ready").route(get().to(server::ready)))
+        .configure(dense::configure)
+        .configure(groups::configure)
+        .configure(snapshots::configure)
         .default_service(web::to(no_such_path));
 }
 

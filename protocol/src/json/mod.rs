@@ -1,6 +1,6 @@
 //! The JSON encoding. Data calls are read and written by hand, straight to and from flat arrays.
 
-mod arrays;
+pub(crate) mod arrays;
 mod read;
 mod write;
 
@@ -29,7 +29,7 @@ fn at_path(error: serde_path_to_error::Error<serde_json::Error>) -> Error {
     bad_json(error.path().to_string().trim_matches(['.', '?']), error.inner())
 }
 
-fn bad_json(field: &str, cause: &serde_json::Error) -> Error {
+pub(crate) fn bad_json(field: &str, cause: &serde_json::Error) -> Error {
     // serde quotes the offending value whole, however long it is.
     let mut cause = cause.to_string();
     if cause.len() > 400 {
