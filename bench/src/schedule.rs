@@ -15,6 +15,8 @@ pub struct Schedule {
     /// No request is due from this on. Work that ends by itself has none.
     pub end: Option<Instant>,
     pace: Option<Pace>,
+    /// A timed run sends one request, however late its thread gets to start.
+    owes_first: bool,
 }
 
 /// Threads take turns in one evenly spaced series of requests.
@@ -31,7 +33,7 @@ impl Schedule {
         let end = timed.then(|| measured_from + Duration::from_secs_f64(options.seconds));
         let (next, stride) = (thread as u64, options.threads as u64);
         let pace = options.rate.map(|rate| Pace { rate, next, stride });
-        Self { start, measured_from, end, pace }
+        Self { start, measured_from, end, pace, owes_first: timed && thread == 0 }
     }
 
     /// When the next request is due, which may be long ago, or `None` if there are no more.
@@ -39,10 +41,12 @@ impl Schedule {
         let paced =
             |pace: &Pace| self.start + Duration::from_secs_f64(pace.next as f64 / pace.rate);
         let due = self.pace.as_ref().map_or(now, paced);
-        self.end.is_none_or(|end| due < end && now < end + GRACE).then_some(due)
+        let in_time = self.end.is_none_or(|end| due < end && now < end + GRACE);
+        (in_time || self.owes_first).then_some(due)
     }
 
     pub fn advance(&mut self) {
+        self.owes_first = false;
         if let Some(pace) = &mut self.pace {
             pace.next += pace.stride;
         }
@@ -91,7 +95,9 @@ mod tests {
 
     #[test]
     fn a_closed_loop_is_always_due_until_the_end() {
-        let (schedule, start) = schedule("", 0);
+        let (mut schedule, start) = schedule("", 0);
+        assert!(schedule.next_due(start + 5000 * MS).is_some());
+        schedule.advance();
         assert_eq!(schedule.next_due(start + 999 * MS), Some(start + 999 * MS));
         assert_eq!((schedule.next_due(start + 1000 * MS), schedule.unsent()), (None, 0));
     }
