@@ -96,7 +96,11 @@ impl Server {
 
     /// Sends SIGTERM, without waiting.
     pub fn terminate(&self) {
-        kill_process(Pid::from_child(&self.process), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.process), signal).unwrap();
     }
 
     pub fn wait(&mut self) -> ExitStatus {

@@ -1,13 +1,23 @@
 //! Tests of the whole program, as its users call it. They share one binary to keep builds short.
 
 mod bench;
+mod concurrency;
+mod crashes;
 mod dense;
+mod disk_faults;
 mod durability;
+mod encodings;
 mod files;
 mod follow;
 mod groups;
 mod harness;
 mod life_cycle;
 mod lookups;
+mod memory;
+mod model;
+mod refusals;
+mod serving;
 mod snapshots;
+mod tables;
 mod training;
+mod versions;
