@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader};
-use shardvec_protocol::{FloatType, Matrix, quoted};
+use shardvec_protocol::{FloatType, KeyKind, Matrix, quoted};
 
 use self::keys::KeyColumn;
 use self::leaf::Input;
@@ -136,8 +136,11 @@ impl Scan {
                 self.open_group(&group)?
             }
         };
-        let (first, rows) =
-            (self.rows_read, group.rows_left.min(BLOCK_BYTES.div_ceil(4 * self.dim + 256)));
+        // Whole sentences are sometimes used as keys.
+        let key_bytes =
+            if self.key.is_some_and(|key| key.kind == KeyKind::String) { 1024 } else { 8 };
+        let step = BLOCK_BYTES.div_ceil(4 * self.dim + key_bytes);
+        let (first, rows) = (self.rows_read, group.rows_left.min(step));
         let after = format!("after {first} rows");
         let (vectors, faults) = group.vectors.read(rows).within(&after)?;
         let (file, places, vectors) =

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 
+use memchr::memchr;
+use memchr::memmem::Finder;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use shardvec_protocol::quoted;
@@ -100,12 +102,13 @@ impl RowParser for Parser {
     }
 
     fn row_reader(&self) -> impl FnMut(&[u8], &mut Rows) -> Result<()> {
-        |line, rows| {
-            let mut found = vec![None; self.wanted.len()];
-            for (name, value) in fields(line)? {
-                let repeated = self.slots.get(&*name).and_then(|&slot| found[slot].replace(value));
-                ensure!(repeated.is_none(), "the field {} occurs twice", quoted(&name));
-            }
+        let list_name = self.wanted.last().filter(|_| self.is_list);
+        let finder = list_name.map(|name| Finder::new(&format!("\"{name}\"")).into_owned());
+        let mut hollow = Vec::new();
+        move |line, rows| {
+            let quick =
+                finder.as_ref().and_then(|name| self.find_around_list(line, name, &mut hollow));
+            let found = quick.map_or_else(|| self.find(line), Ok)?;
             let used = if self.dim == 0 { 1 } else { found.len() };
             for (slot, (value, name)) in found.into_iter().zip(&self.wanted).take(used).enumerate()
             {
@@ -120,6 +123,37 @@ impl RowParser for Parser {
             }
             Ok(())
         }
+    }
+}
+
+impl Parser {
+    /// The values of the wanted fields.
+    fn find<'a>(&self, line: &'a [u8]) -> Result<Vec<Option<&'a [u8]>>> {
+        let mut found = vec![None; self.wanted.len()];
+        for (name, value) in fields(line)? {
+            let repeated = self.slots.get(&*name).and_then(|&slot| found[slot].replace(value));
+            ensure!(repeated.is_none(), "the field {} occurs twice", quoted(&name));
+        }
+        Ok(found)
+    }
+
+    /// The same, without having the JSON parser step over every number: it is given the line with
+    /// the list emptied, and confirms that what was taken out is the vector's field.
+    fn find_around_list<'a>(
+        &self,
+        line: &'a [u8],
+        name: &Finder,
+        hollow: &'a mut Vec<u8>,
+    ) -> Option<Vec<Option<&'a [u8]>>> {
+        let named = name.find(line)?;
+        let open = named + memchr(b'[', &line[named..])?;
+        let close = open + memchr(b']', &line[open..])?;
+        hollow.clear();
+        hollow.extend_from_slice(&line[..=open]);
+        hollow.extend_from_slice(&line[close..]);
+        let mut found = self.find(hollow).ok()?;
+        let list = found.last_mut()?.replace(&line[open..=close])?;
+        std::ptr::eq(list, &hollow[open..open + 2]).then_some(found)
     }
 }
 

@@ -3,6 +3,7 @@
 mod cells;
 mod chunks;
 pub mod csv;
+mod fraction;
 pub mod jsonl;
 pub mod numbers;
 pub mod paddle;

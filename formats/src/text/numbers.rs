@@ -1,13 +1,19 @@
 //! Numbers and vectors, as programs print them.
 
+use super::fraction;
 use crate::error::{Result, bail, ensure, error, shown};
 use crate::options::Decimal;
 
 /// The finite number at the start of `text`, and what follows it.
-#[inline]
+#[inline(always)]
 pub fn leading(text: &[u8]) -> Option<(f32, &[u8])> {
-    let (value, length) = fast_float2::parse_partial::<f32, _>(text).ok()?;
-    value.is_finite().then(|| (value, &text[length..]))
+    let (value, length) = fraction::leading(text).or_else(|| any_leading(text))?;
+    Some((value, &text[length..]))
+}
+
+#[inline(never)]
+fn any_leading(text: &[u8]) -> Option<(f32, usize)> {
+    fast_float2::parse_partial::<f32, _>(text).ok().filter(|(value, _)| value.is_finite())
 }
 
 /// Whether this is a number of any size, NaN and infinity included.

@@ -42,3 +42,10 @@ fn a_bad_line_is_named() {
 fn a_whole_json_document_is_refused_with_the_remedy() {
     read("a.json", "[\n {\"id\": 1, \"v\": [1]}\n]", "").fails(&["a row to a line"]);
 }
+
+#[test]
+fn a_list_elsewhere_on_the_line_is_not_the_vector() {
+    let text = r#"{"id": "v", "note": "[9, 9]", "v": [1, 2]}
+{"meta": {"v": [9, 9]}, "id": "b", "v": [[3, 4]]}"#;
+    read("a.jsonl", text, "--vector-columns v").gives(&["v", "b"], &[[1.0, 2.0], [3.0, 4.0]]);
+}

@@ -1,6 +1,7 @@
 //! How a file parts its cells and writes its numbers.
 
 use csv_core::{ReadRecordResult, ReaderBuilder, Terminator};
+use shardvec_protocol::MAX_DIM;
 
 use crate::ReadOptions;
 use crate::columns::Shape;
@@ -59,6 +60,11 @@ impl Dialect {
         let best = scored.max_by_key(|&(_, count)| count).map_or(candidates[0], |(byte, _)| byte);
 
         let (dialect, mut rows) = with(best).with_sample(text);
+        let widest = rows.iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        ensure!(
+            widest <= 2 * MAX_DIM,
+            "a row has {widest} cells; a table's width is at most {MAX_DIM}"
+        );
         rows.retain(|row| !(row.raw.starts_with(b"sep=") && row.raw.len() == 5));
         let decimal = options.decimal.map_or_else(|| dialect.infer_decimal(&rows), Ok)?;
         Ok((Self { decimal, ..dialect }, rows))
