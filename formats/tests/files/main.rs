@@ -3,6 +3,7 @@
 
 mod arrays;
 mod csv;
+mod damage;
 mod jsonl;
 mod keys;
 mod paddle;

@@ -87,6 +87,10 @@ pub fn read(name: &str, bytes: impl AsRef<[u8]>, flags: &str) -> Read {
 }
 
 impl Read {
+    pub fn is_error(self) -> bool {
+        self.outcome.is_err()
+    }
+
     #[track_caller]
     pub fn table(self) -> Table {
         match self.outcome {
