@@ -87,7 +87,7 @@ pub fn read(name: &str, bytes: impl AsRef<[u8]>, flags: &str) -> Read {
 }
 
 impl Read {
-    pub fn is_error(self) -> bool {
+    pub fn is_error(&self) -> bool {
         self.outcome.is_err()
     }
 
