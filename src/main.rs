@@ -8,6 +8,8 @@ mod import;
 mod remote;
 mod rollback;
 mod serve;
+mod snapshot;
+mod status;
 mod tables;
 mod versions;
 
@@ -31,6 +33,8 @@ enum Command {
     Versions(versions::Versions),
     Activate(activate::Activate),
     Rollback(rollback::Rollback),
+    Snapshot(snapshot::Snapshot),
+    Status(status::Status),
     Bench(bench::Bench),
 }
 
@@ -66,5 +70,7 @@ fn run(command: Command) -> anyhow::Result<()> {
         Command::Versions(command) => remote::block_on(command.run()),
         Command::Activate(command) => remote::block_on(command.run()),
         Command::Rollback(command) => remote::block_on(command.run()),
+        Command::Snapshot(command) => remote::block_on(command.run()),
+        Command::Status(command) => remote::block_on(command.run()),
     }
 }

@@ -19,6 +19,7 @@ use crate::Permit;
 use crate::journal::{Journal, Mark};
 use crate::load::Load;
 use crate::shard::ShardActor;
+use crate::snapshots::{Follower, Snapshots};
 use crate::supervision::ActorThread;
 use crate::upkeep::Upkeep;
 use crate::view::{Tables, View};
@@ -49,6 +50,9 @@ pub struct Node {
     pub(crate) write_ids: Arc<WriteIds>,
     pub(crate) shard_actors: Vec<(Range<usize>, ActorThread<ShardActor>)>,
     pub(crate) journal: ActorThread<Journal>,
+    pub(crate) snapshots: Snapshots,
+    /// Makes the node read-only to its callers.
+    pub(crate) follower: Option<Follower>,
     upkeep: Mutex<Option<Upkeep>>,
     load: Arc<Load>,
     pool: rayon::ThreadPool,
@@ -61,6 +65,8 @@ impl Node {
     }
 
     pub fn open_on(disk: Disk, settings: &Settings) -> Result<Arc<Self>> {
+        let follower = settings.follow.as_deref().map(Follower::open).transpose()?;
+        let snapshots = Snapshots::open(settings)?;
         let wanted = settings.shards.map(Shards::count);
         let manifest = Manifest::open(&disk, wanted.unwrap_or(Shards::DEFAULT as usize))?;
         let shards = Shards::new(manifest.sequences.len() as u32)?;
@@ -122,7 +128,10 @@ impl Node {
             budget,
             write_ids,
             journal,
+            snapshots,
+            follower,
         });
+        node.settle_role()?;
         *node.upkeep.lock() = Some(Upkeep::start(&node));
         Ok(node)
     }
@@ -130,6 +139,7 @@ impl Node {
     /// Waits for the writes under way, flushes, and stops the actors. Blocks.
     pub fn stop(&self) -> Result<()> {
         self.stopping.store(true, Relaxed);
+        self.follower.iter().for_each(Follower::stop);
         drop(self.upkeep.lock().take());
         let _no_writes = block_on(self.gate.write());
         let flushed = block_on(self.mark(Mark::Settle));
@@ -180,6 +190,12 @@ impl Node {
     }
 
     pub(crate) async fn enter_gate(&self) -> Result<Gate<'_>> {
+        self.check_writable()?;
+        self.enter_own_gate().await
+    }
+
+    /// Like [`Self::enter_gate`], for a write that even a follower makes.
+    pub(crate) async fn enter_own_gate(&self) -> Result<Gate<'_>> {
         let gate = self.gate.read().await;
         self.check_running()?;
         self.refusal.lock().clone().map_or(Ok(gate), Err)

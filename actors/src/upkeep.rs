@@ -1,4 +1,4 @@
-//! What a node does unasked: checkpoints, and expiry.
+//! What a node does unasked: checkpoints, and either expiry or following a store.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -20,7 +20,13 @@ pub struct Upkeep(Vec<(mpsc::Sender<()>, JoinHandle<()>)>);
 
 impl Upkeep {
     pub fn start(node: &Arc<Node>) -> Self {
-        Self(vec![repeat(node, "checkpoint", checkpoint_if_due), repeat(node, "expiry", expire)])
+        let poll = Duration::from_millis(node.settings.follow_poll_ms as u64);
+        // A follower's rows go when its snapshots say so.
+        let rows = match node.follower {
+            Some(_) => repeat(node, "follow", poll, Node::poll_store),
+            None => repeat(node, "expiry", PERIOD, expire),
+        };
+        Self(vec![repeat(node, "checkpoint", PERIOD, checkpoint_if_due), rows])
     }
 }
 
@@ -36,13 +42,14 @@ impl Drop for Upkeep {
 fn repeat(
     node: &Arc<Node>,
     name: &'static str,
+    period: Duration,
     job: fn(&Node) -> Result<()>,
 ) -> (mpsc::Sender<()>, JoinHandle<()>) {
     let (node, (stop, stopped)) = (node.clone(), mpsc::channel());
     let thread = spawn(name.into(), move || {
-        let mut pause = PERIOD;
+        let mut pause = Duration::ZERO;
         while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
-            pause = PERIOD;
+            pause = period;
             if let (Err(error), Ok(())) = (job(&node), node.check_running()) {
                 tracing::warn!("{name} failed, and will be tried again: {error}");
                 pause = PAUSE_AFTER_FAILURE;
@@ -57,7 +64,7 @@ fn repeat(
 fn checkpoint_if_due(node: &Node) -> Result<()> {
     if node.refusal.lock().is_some() {
         // Saving any manifest settles which one is on disk.
-        node.change(|_| Ok(()))?;
+        node.change_own(|_| Ok(()))?;
     }
     let Ok((end, trouble)) = block_on(node.journal.address.send(Inspect)) else { return Ok(()) };
     let changed_bytes: u64 = {

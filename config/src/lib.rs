@@ -59,6 +59,19 @@ pub struct Settings {
     #[arg(value_parser = size)]
     pub checkpoint_after: usize,
 
+    /// Where snapshots go: a folder or s3://BUCKET/PREFIX. [default: snapshots in the data folder]
+    #[arg(long, env = "SHARDVEC_SNAPSHOT_STORE", value_name = "DIR|URL")]
+    pub snapshot_store: Option<String>,
+
+    /// Be read-only, and serve the newest snapshots in this store.
+    #[arg(long, env = "SHARDVEC_FOLLOW", value_name = "DIR|URL")]
+    pub follow: Option<String>,
+
+    /// How long a follower waits between looks at its store, in milliseconds.
+    #[arg(long, env = "SHARDVEC_FOLLOW_POLL_MS", default_value = "1000", value_name = "N")]
+    #[arg(value_parser = count(86_400_000))]
+    pub follow_poll_ms: usize,
+
     /// The largest request body.
     #[arg(long, env = "SHARDVEC_MAX_REQUEST_BYTES", default_value = "64MiB", value_name = "SIZE")]
     #[arg(value_parser = size)]
@@ -115,6 +128,12 @@ impl Settings {
 
     pub fn max_in_flight_bytes(&self) -> usize {
         self.max_in_flight_bytes.unwrap_or_else(|| memory::available() / 16)
+    }
+
+    /// A follower makes no snapshots, so by default it lists those that it follows.
+    pub fn snapshot_store(&self) -> String {
+        let given = self.snapshot_store.clone().or_else(|| self.follow.clone());
+        given.unwrap_or_else(|| self.data_dir.join("snapshots").display().to_string())
     }
 
     pub fn limits(&self) -> Limits {

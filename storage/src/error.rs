@@ -30,9 +30,12 @@ impl StorageError {
     }
 
     pub fn is_disk_full(&self) -> bool {
-        let full = [ErrorKind::StorageFull, ErrorKind::QuotaExceeded, ErrorKind::FileTooLarge];
-        matches!(self, Self::Io { cause, .. } if full.contains(&cause.kind()))
+        matches!(self, Self::Io { cause, .. } if means_disk_full(cause.kind()))
     }
+}
+
+pub(crate) fn means_disk_full(kind: ErrorKind) -> bool {
+    matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
 }
 
 /// For a failure that is known to have changed nothing.

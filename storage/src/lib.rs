@@ -13,6 +13,7 @@ mod log;
 mod manifest;
 mod replay;
 mod row_file;
+pub mod snapshot;
 
 pub use catalog::{Catalog, TableEntry, VersionEntry, VersionId};
 pub use entry::{Change, Entry, Record, ShardMark, WriteId};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::disk::{BLOCK, Disk};
 use crate::log::{segment_name, segments};
+use crate::snapshot::{Followed, History};
 use crate::{Catalog, Log, Result, RowFile, StorageError, VersionId, document, row_file};
 
 const NAME: &str = "manifest.json";
@@ -29,6 +30,12 @@ pub struct Manifest {
     pub synced: u64,
     /// The last few changes to the catalog that had an idempotency key, oldest first.
     pub answers: Vec<Answer>,
+    /// What deltas are made from.
+    #[serde(default)]
+    pub history: History,
+    /// Empty unless the node follows a store.
+    #[serde(default)]
+    pub followed: Followed,
 }
 
 /// What a change replied, for whoever sends it again.
@@ -99,6 +106,8 @@ impl Manifest {
             write_ids: None,
             synced: 0,
             answers: Vec::new(),
+            history: History::default(),
+            followed: Followed::default(),
         };
         manifest.save(disk).map_err(|failure| failure.cause)?;
         Ok(manifest)
@@ -171,6 +180,7 @@ impl Manifest {
     }
 
     fn files(&self) -> impl Iterator<Item = &RowFile> {
-        self.stored.values().flat_map(|stored| &stored.files).chain(&self.write_ids)
+        let rows = self.stored.values().flat_map(|stored| &stored.files);
+        rows.chain(&self.write_ids).chain(self.history.files())
     }
 }

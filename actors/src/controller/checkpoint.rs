@@ -7,7 +7,9 @@
 use std::sync::Arc;
 
 use futures_executor::block_on;
+use parking_lot::RwLockWriteGuard;
 use shardvec_protocol::{Error, Result, error};
+use shardvec_storage::snapshot::Span;
 use shardvec_storage::{
     Change, Cut, Entry, Manifest, Record, RowFile, RowFileWriter, StorageError, Stored, VersionId,
     read_log,
@@ -17,6 +19,9 @@ use shardvec_table::Table;
 use super::NewFiles;
 use crate::Node;
 use crate::journal::Mark;
+
+/// The history for deltas may be as large as the data, or as this.
+const MIN_HISTORY_BYTES: u64 = 16 << 20;
 
 impl Node {
     pub fn checkpoint(&self) -> Result<()> {
@@ -71,8 +76,8 @@ impl Node {
         let write_ids = (!write_ids.is_empty()).then(|| self.write_file(write_ids)).transpose()?;
         let write_ids = write_ids.map(|file| new_files.add(file));
 
-        let _no_readers = self.files.write();
-        self.change(|edit| {
+        let (spans, _no_readers) = self.keep_history(&cut, &mut new_files);
+        self.change_own(|edit| {
             let manifest = &mut edit.manifest;
             for (id, stored) in rewritten {
                 if let Some(now) =
@@ -82,6 +87,8 @@ impl Node {
                 }
             }
             manifest.stored.values_mut().for_each(|it| it.log_from = it.log_from.max(cut.position));
+            let data = manifest.stored.values().flat_map(|it| &it.files).map(|file| file.bytes);
+            manifest.history.extend(spans, cut.position, data.sum::<u64>().max(MIN_HISTORY_BYTES));
             (manifest.log_start, manifest.sequences) = (cut.position, cut.sequences);
             manifest.write_ids = write_ids;
             Ok(())
@@ -89,7 +96,37 @@ impl Node {
         block_on(self.mark(Mark::Forget(cut.position))).map(drop)
     }
 
-    fn write_table(&self, version: VersionId, table: &Arc<Table>) -> Result<RowFile> {
+    /// Keeps the keys that the log before the cut has for deltas, and shuts out its readers. A
+    /// snapshot that ends meanwhile may need more of them, hence the loop.
+    fn keep_history(
+        &self,
+        cut: &Cut,
+        files: &mut NewFiles,
+    ) -> (Vec<Span>, RwLockWriteGuard<'_, ()>) {
+        let (mut spans, mut unkept) =
+            (Vec::new(), self.view.load().manifest.log_start..cut.position);
+        loop {
+            let no_readers = self.files.write();
+            let Some(needed) = self.view.load().manifest.history.last_needed(unkept.clone()) else {
+                return (spans, no_readers);
+            };
+            drop(no_readers);
+            unkept.end = needed.start;
+            match Span::write(&self.disk, needed, || self.check_running()) {
+                Ok(span) => {
+                    files.add(span.file.clone());
+                    spans.push(span);
+                }
+                // The checkpoint matters more: it may be the way out of a full disk.
+                Err(error) => {
+                    tracing::warn!("the next delta may hold whole tables: {error}");
+                    return (spans, self.files.write());
+                }
+            }
+        }
+    }
+
+    pub(super) fn write_table(&self, version: VersionId, table: &Arc<Table>) -> Result<RowFile> {
         self.write_file(
             table.all_rows().map(|rows| Record { version, change: Change::Put(rows) }.into()),
         )

@@ -7,11 +7,12 @@ use futures_executor::block_on;
 use shardvec_protocol::admin::LoadMode;
 use shardvec_protocol::{Result, TableSpec, ensure, quoted};
 use shardvec_storage::{Change, Record, RowFileWriter, VersionId};
-use shardvec_table::{Rows, Table};
+use shardvec_table::{Reservation, Rows, Table};
 
 use super::{Edit, NewFiles};
 use crate::journal::outcome_unknown;
 use crate::shard::Operation;
+use crate::view::Version;
 use crate::{Node, clock};
 
 /// Its rows go straight to a row file, not through the log. Dropped, it leaves nothing behind.
@@ -19,15 +20,44 @@ pub(crate) struct Draft {
     pub name: String,
     pub spec: TableSpec,
     pub table: Arc<Table>,
-    /// None if the rows are to be merged, since they will then be logged.
+    /// None if the rows are only in memory.
     file: Option<RowFileWriter>,
 }
 
 impl Draft {
     pub fn new(node: &Node, name: &str, spec: TableSpec, mode: LoadMode) -> Result<Self> {
+        node.check_writable()?;
         let file =
             (mode != LoadMode::Merge).then(|| RowFileWriter::create(&node.disk)).transpose()?;
-        Ok(Self { name: name.to_owned(), table: node.new_table(&spec), spec, file })
+        Ok(Self { file, ..Self::in_memory(node, name, spec) })
+    }
+
+    /// A draft that holds no file open, and gets one only if it is installed.
+    pub fn in_memory(node: &Node, name: &str, spec: TableSpec) -> Self {
+        Self { name: name.to_owned(), table: node.new_table(&spec), spec, file: None }
+    }
+
+    pub fn has_rows_like(&self, version: &Version) -> bool {
+        version.table.layout() == self.table.layout()
+            && version.spec.keys.is_string() == self.spec.keys.is_string()
+    }
+
+    /// All its rows, in batches fit for the log.
+    pub fn batches(&self) -> impl Iterator<Item = Rows> {
+        const BATCH_BYTES: usize = 8 << 20;
+        let mut pieces = self.table.all_rows().peekable();
+        std::iter::from_fn(move || {
+            pieces.peek()?;
+            let mut bytes = 0;
+            let within_batch = || {
+                pieces.next_if(|rows| {
+                    let fits = bytes < BATCH_BYTES;
+                    bytes += rows.data.len();
+                    fits
+                })
+            };
+            Some(Rows::join(std::iter::from_fn(within_batch)))
+        })
     }
 
     /// The change must fit the table.
@@ -67,12 +97,27 @@ impl Node {
         mode: LoadMode,
         also: impl FnOnce(&mut Edit) -> Result<()>,
     ) -> Result<BTreeMap<String, u64>> {
+        self.check_writable()?;
+        self.install_own(drafts, mode, also)
+    }
+
+    /// Like [`Self::install`], for versions that even a follower makes.
+    pub(crate) fn install_own(
+        &self,
+        drafts: Vec<Draft>,
+        mode: LoadMode,
+        also: impl FnOnce(&mut Edit) -> Result<()>,
+    ) -> Result<BTreeMap<String, u64>> {
         let (mut files, mut finished) = (NewFiles::new(self), Vec::new());
         for Draft { name, spec, table, file } in drafts {
-            let file = file.map(RowFileWriter::finish).transpose()?;
+            let file = match file {
+                Some(file) => Some(file.finish()?),
+                None if table.rows() == 0 => None,
+                None => Some(self.write_table(VersionId::default(), &table)?),
+            };
             finished.push((name, spec, table, file.map(|file| files.add(file))));
         }
-        self.change(|edit| {
+        self.change_own(|edit| {
             let mut versions = BTreeMap::new();
             for (name, spec, table, file) in finished {
                 check_mode(&name, edit.live_rows(&name), mode)?;
@@ -88,42 +133,44 @@ impl Node {
 
     /// Writes a draft's rows into its table's live version, through the log. Returns that version.
     pub(crate) fn merge(&self, draft: &Draft) -> Result<u64> {
-        const BATCH_BYTES: usize = 8 << 20;
+        self.plan_merge(draft)?.run(self)
+    }
+
+    /// Whatever can refuse a merge does so here, before its first row is written.
+    pub(crate) fn plan_merge<'a>(&self, draft: &'a Draft) -> Result<Merge<'a>> {
         let live = self.view.load().resolve(&draft.name, None)?.clone();
-        let same_rows = live.table.layout() == draft.table.layout()
-            && live.spec.keys.is_string() == draft.spec.keys.is_string();
         ensure!(
-            same_rows,
+            draft.has_rows_like(&live),
             Conflict,
             "the rows cannot be merged into table {}: its `dim`, `dtype`, `keys` or `optimizer` differ",
             quoted(&draft.name)
         );
-
-        // Whatever can refuse the merge does so before its first row is written.
         let mut new_bytes = 0;
         for mut rows in draft.table.all_rows() {
             shardvec_table::check_keys(&live.spec, &mut rows.keys)?;
             let absent = rows.keys.select(live.table.absent(&rows.keys));
             new_bytes += absent.len() * live.table.bytes_a_row() + absent.text_bytes();
         }
-        let _memory = self.budget.reserve(new_bytes as u64)?;
+        Ok(Merge { draft, live, _memory: self.budget.reserve(new_bytes as u64)? })
+    }
+}
 
-        let (mut pieces, mut written) = (draft.table.all_rows().peekable(), false);
-        while pieces.peek().is_some() {
-            let mut bytes = 0;
-            let within_batch = || {
-                pieces.next_if(|rows| {
-                    let fits = bytes < BATCH_BYTES;
-                    bytes += rows.data.len();
-                    fits
-                })
-            };
-            let mut rows = Rows::join(std::iter::from_fn(within_batch)).without_padding(&live.spec);
+/// A merge that nothing can refuse any more.
+pub(crate) struct Merge<'a> {
+    draft: &'a Draft,
+    live: Arc<Version>,
+    _memory: Reservation,
+}
+
+impl Merge<'_> {
+    /// Returns the version that took the rows.
+    pub fn run(self, node: &Node) -> Result<u64> {
+        for (batch, rows) in self.draft.batches().enumerate() {
+            let mut rows = rows.without_padding(&self.live.spec);
             rows.stamps.fill(clock::stamp());
-            let outcome = block_on(self.operate(&live, Operation::Put(rows)));
-            outcome.map_err(|error| if written { outcome_unknown(error) } else { error })?;
-            written = true;
+            let outcome = block_on(node.operate(&self.live, Operation::Put(rows)));
+            outcome.map_err(|error| if batch > 0 { outcome_unknown(error) } else { error })?;
         }
-        Ok(live.id.version)
+        Ok(self.live.id.version)
     }
 }

@@ -10,6 +10,7 @@ mod versions;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub(crate) use draft::{Draft, check_mode};
 use futures_executor::block_on;
 pub use scan::VersionScan;
 use serde::Serialize;
@@ -69,6 +70,12 @@ impl Edit {
 impl Node {
     /// Makes a change wholly or not at all: on disk first, and then for every later request.
     pub(crate) fn change<T>(&self, make: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
+        self.check_writable()?;
+        self.change_own(make)
+    }
+
+    /// Like [`Self::change`], for a change that even a follower makes.
+    pub(crate) fn change_own<T>(&self, make: impl FnOnce(&mut Edit) -> Result<T>) -> Result<T> {
         let gate = block_on(self.gate.write());
         self.check_running()?;
         let old = self.view.load_full();

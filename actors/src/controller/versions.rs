@@ -69,6 +69,7 @@ impl Node {
         once: Option<Once>,
         make: impl Fn(&mut Catalog) -> Result<Switched>,
     ) -> Result<Switched> {
+        self.check_writable()?;
         let _files = self.files.read_recursive();
         let (mut manifest, loaded) = {
             let view = self.view.load();

@@ -18,7 +18,9 @@ pub async fn live() -> Reply {
 }
 
 pub async fn ready(request: HttpRequest) -> Reply {
-    ensure!(!worker(&request).stop.draining.load(Relaxed), Unavailable, "the server is stopping");
+    let worker = worker(&request);
+    ensure!(!worker.stop.draining.load(Relaxed), Unavailable, "the server is stopping");
+    worker.node.check_ready()?;
     status("ready")
 }
 

@@ -1,0 +1,263 @@
+//! A folder or a bucket, called from threads that block.
+
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
+use object_store::path::Path;
+use object_store::prefix::PrefixStore;
+use object_store::{GetOptions, ObjectStore, PutMode, PutPayload, RetryConfig};
+use parking_lot::Mutex;
+use shardvec_protocol::{Code, Error, Result, ensure, error, quoted};
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use crate::StorageError;
+
+type Client = Arc<dyn ObjectStore>;
+
+pub struct Objects {
+    /// The folder or URL, for messages.
+    pub place: String,
+    backend: Backend,
+    runtime: Handle,
+    /// The runtime's thread ends when this is dropped.
+    running: Mutex<Option<oneshot::Sender<()>>>,
+}
+
+#[derive(Clone)]
+enum Backend {
+    Folder(PathBuf),
+    Bucket(Client),
+}
+
+/// A call that goes on whether or not anyone waits for it.
+pub struct Pending<T>(JoinHandle<Result<T>>);
+
+impl<T> Pending<T> {
+    pub fn wait(self) -> Result<T> {
+        let closed = |_| error!(Unavailable, "the server is stopping");
+        futures_executor::block_on(self.0).map_err(closed)?
+    }
+}
+
+pub enum Fetched {
+    Object {
+        bytes: Bytes,
+        tag: Option<String>,
+    },
+    /// It still has the tag that the caller gave.
+    Unchanged,
+    Absent,
+}
+
+impl Objects {
+    /// Touches neither the disk nor the network.
+    pub fn open(place: &str) -> Result<Self> {
+        let backend = match place.split_once("://") {
+            None if place.is_empty() => {
+                return Err(error!(BadRequest, "the store's name is empty"));
+            }
+            None => Backend::Folder(place.into()),
+            Some(("s3", rest)) => Backend::Bucket(connect(rest)?),
+            Some((scheme, _)) => {
+                let scheme = quoted(scheme);
+                return Err(error!(
+                    BadRequest,
+                    "the URL's scheme is {scheme}; expected a folder or s3://BUCKET/PREFIX"
+                ));
+            }
+        };
+        let no_thread = |cause| error!(Internal, "cannot start a thread: {cause}");
+        let runtime = Builder::new_current_thread().enable_all().thread_name("store-io").build();
+        let (runtime, (running, closed)) = (runtime.map_err(no_thread)?, oneshot::channel());
+        let handle = runtime.handle().clone();
+        let thread = std::thread::Builder::new().name("store".into());
+        thread.spawn(move || runtime.block_on(closed)).map_err(no_thread)?;
+        let place = place.trim_end_matches('/').to_owned();
+        Ok(Self { place, backend, runtime: handle, running: Mutex::new(Some(running)) })
+    }
+
+    /// Fails the calls under way, and all later ones.
+    pub fn close(&self) {
+        self.running.lock().take();
+    }
+
+    pub fn describe(&self, folder: &str, file: &str) -> String {
+        format!("{}/{folder}/{file}", self.place)
+    }
+
+    pub fn get(&self, folder: &str, file: &str, unless_tag: Option<String>) -> Pending<Fetched> {
+        let options = GetOptions { if_none_match: unless_tag, ..GetOptions::default() };
+        self.start("read", &[folder, file], |client, path| async move {
+            match client.get_opts(&path, options).await {
+                Ok(object) => {
+                    let tag = object.meta.e_tag.clone();
+                    Ok(Fetched::Object { bytes: object.bytes().await?, tag })
+                }
+                Err(object_store::Error::NotModified { .. }) => Ok(Fetched::Unchanged),
+                Err(object_store::Error::NotFound { .. }) => Ok(Fetched::Absent),
+                Err(cause) => Err(cause),
+            }
+        })
+    }
+
+    /// Makes the store's folder, for its owner alone, if it has one that is not there yet.
+    pub fn prepare(&self) -> Result<()> {
+        let Backend::Folder(root) = &self.backend else { return Ok(()) };
+        let make = || {
+            let root = std::path::absolute(root)?;
+            let missing = root.ancestors().take_while(|folder| !folder.exists()).count();
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&root)?;
+            let mut parents = root.ancestors().skip(1).take(missing);
+            parents.try_for_each(|parent| std::fs::File::open(parent)?.sync_all())
+        };
+        let file = self.place.clone();
+        Ok(make().map_err(|cause| StorageError::Io { action: "make", file, cause })?)
+    }
+
+    /// The object appears whole or not at all, and is durable once this succeeds.
+    pub fn put(&self, folder: &str, file: &str, content: PutPayload, mode: PutMode) -> Pending<()> {
+        self.start("write", &[folder, file], |client, path| async move {
+            client.put_opts(&path, content, mode.into()).await.map(drop)
+        })
+    }
+
+    pub fn folders(&self) -> Result<Vec<String>> {
+        let listing = self.start("list", &[], |client, _| async move {
+            Ok(client.list_with_delimiter(None).await?.common_prefixes)
+        });
+        Ok(listing.wait()?.iter().filter_map(Path::filename).map(str::to_owned).collect())
+    }
+
+    pub fn files(&self, folder: &str) -> Result<Vec<String>> {
+        let listing = self.start("list", &[folder], |client, path| async move {
+            Ok(client.list_with_delimiter(Some(&path)).await?.objects)
+        });
+        Ok(listing.wait()?.iter().filter_map(|it| it.location.filename()).map(Into::into).collect())
+    }
+
+    pub fn remove(&self, folder: &str, files: Vec<String>) -> Result<()> {
+        let removal = self.start("delete from", &[folder], |client, path| async move {
+            let paths = files.into_iter().map(move |file| Ok(path.clone().join(file)));
+            let mut removed = client.delete_stream(Box::pin(futures_util::stream::iter(paths)));
+            loop {
+                match removed.try_next().await {
+                    Ok(Some(_)) | Err(object_store::Error::NotFound { .. }) => {}
+                    ended => return ended.map(drop),
+                }
+            }
+        });
+        removal.wait()
+    }
+
+    /// In a folder, a write that was killed leaves `FILE#N`, which `object_store` does not list.
+    /// Removes those whose `FILE` is `unwanted`, and says whether there were any.
+    pub fn remove_unfinished(&self, folder: &str, unwanted: impl Fn(&str) -> bool) -> bool {
+        let Backend::Folder(root) = &self.backend else { return false };
+        let is_unwanted = |entry: &std::fs::DirEntry| {
+            let name = entry.file_name();
+            name.to_str().and_then(|name| name.split_once('#')).is_some_and(|it| unwanted(it.0))
+        };
+        let entries = std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
+        let removed = entries.filter(is_unwanted).flat_map(|it| std::fs::remove_file(it.path()));
+        let any = removed.count() > 0;
+        let _not_empty = std::fs::remove_dir(root.join(folder));
+        any
+    }
+
+    fn start<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send>(
+        &self,
+        action: &'static str,
+        segments: &[&str],
+        call: impl FnOnce(Client, Path) -> F + Send + 'static,
+    ) -> Pending<T> {
+        let (backend, path) = (self.backend.clone(), Path::from_iter(segments.iter().copied()));
+        let what = format!("cannot {action} {}/{path}", self.place);
+        Pending(self.runtime.spawn(async move {
+            let outcome = match backend.client(action == "write") {
+                Ok(client) => call(client, path).await,
+                Err(cause) => Err(cause),
+            };
+            outcome.map_err(|cause| explain(&cause).within(what))
+        }))
+    }
+}
+
+impl Backend {
+    /// A folder that has not been made yet reads as an empty store.
+    fn client(self, to_write: bool) -> object_store::Result<Client> {
+        Ok(match self {
+            Self::Bucket(client) => client,
+            Self::Folder(root) if !to_write && matches!(root.try_exists(), Ok(false)) => {
+                Arc::new(InMemory::new())
+            }
+            Self::Folder(root) => {
+                Arc::new(LocalFileSystem::new_with_prefix(root)?.with_fsync(true))
+            }
+        })
+    }
+}
+
+/// `location` is `BUCKET/PREFIX`.
+fn connect(location: &str) -> Result<Client> {
+    let (bucket, prefix) = location.split_once('/').unwrap_or((location, ""));
+    let builder = AmazonS3Builder::from_env();
+    let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).unwrap_or_default();
+    // URLs appear in errors and in the log.
+    ensure!(
+        !bucket.contains(['@', ':']) && !endpoint.contains('@') && !location.contains('?'),
+        BadRequest,
+        "the URL or the endpoint has a user, a port or a query; expected s3://BUCKET/PREFIX, with \
+         the rest in AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+    );
+    ensure!(!bucket.is_empty(), BadRequest, "the URL has no bucket; expected s3://BUCKET/PREFIX");
+    let prefix = Path::parse(prefix).map_err(|cause| error!(BadRequest, "{cause}"))?;
+    let retry = RetryConfig {
+        max_retries: 6,
+        retry_timeout: Duration::from_secs(60),
+        ..Default::default()
+    };
+    // An endpoint that was spelled with http:// is meant to be used so.
+    let bucket = builder.with_bucket_name(bucket).with_allow_http(true).with_retry(retry).build();
+    let bucket = bucket.map_err(|cause| error!(BadRequest, "the AWS_* settings: {cause}"))?;
+    Ok(Arc::new(PrefixStore::new(bucket, prefix)))
+}
+
+fn explain(cause: &object_store::Error) -> Error {
+    let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |it| it.source());
+    let mut kinds = causes.filter_map(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind);
+    let code =
+        if kinds.any(crate::error::means_disk_full) { Code::DiskFull } else { Code::Unavailable };
+    Error::new(code, without_reply_body(&cause.to_string()))
+}
+
+/// S3's error bodies may repeat the key id and the session token, so only their code is passed on.
+fn without_reply_body(message: &str) -> String {
+    let Some((start, body)) = message.split_once('<') else { return message.to_owned() };
+    let code = body.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<'));
+    format!("{start}{}", code.unwrap_or_default().0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_stay_out_of_errors() {
+        let reply = "403: <?xml?><Error><Code>ExpiredToken</Code><Token-0>hush</Token-0></Error>";
+        assert_eq!(without_reply_body(reply), "403: ExpiredToken");
+        for url in ["s3://me:hush@bucket/a", "s3://me:hush/x@bucket", "ftp://me:hush@host/a"] {
+            let message = Objects::open(url).err().unwrap().message;
+            assert!(message.contains("s3://BUCKET/PREFIX") && !message.contains("hush"), "{url}");
+        }
+    }
+}
