@@ -2,6 +2,7 @@
 
 mod deltas;
 mod faults;
+mod formats;
 mod under_writes;
 
 use std::fs;

@@ -1,9 +1,10 @@
 //! Snapshots of what has changed since another.
 
 use serde_json::{Value, json};
+use shardvec_protocol::{Lookup, Matrix, Strings, Upsert};
 
 use super::{Store, files_ending};
-use crate::harness::{Server, eventually};
+use crate::harness::{Server, block_on, eventually};
 
 /// Restores onto a new server, which must then hold what `source` does.
 #[track_caller]
@@ -143,4 +144,39 @@ fn evicted_rows_are_deletes_in_a_delta() {
     server.set_all("t", 3..5, 2.0);
     assert_eq!(deltas(&server.snapshot("delta", Some("full"))), ["t"]);
     assert_restores(&store, "delta", &server);
+}
+
+#[test]
+fn a_delta_of_more_keys_than_are_gathered_at_once_is_right_and_never_outgrows_its_table() {
+    let store = Store::new();
+    let server = store.server(&[]);
+    server.create("t", json!({"dim": 1, "keys": "string"}));
+    let write = |rows: usize, value: f32| {
+        for start in (0..rows).step_by(500) {
+            let keys: Strings = (start..start + 500).map(|at| format!("{at:4000}")).collect();
+            let upsert = Upsert::new("t", keys, Matrix::from_f32(1, vec![value; 500]));
+            block_on(server.client().upsert(&upsert)).unwrap();
+        }
+    };
+    let assert_restores = |name: &str, newer: usize, value: f32| {
+        let keys: Strings = (0..4000).map(|at| format!("{at:4000}")).collect();
+        server.restore(name, "stage").ok();
+        let version =
+            server.get("/v1/tables/t/versions")["versions"].as_array().map(|all| all.len() as u64);
+        let reply = block_on(server.client().lookup(&Lookup { version, ..Lookup::new("t", keys) }));
+        assert_eq!(
+            *reply.unwrap().vectors.to_f32(),
+            [vec![value; newer], vec![1.0; 4000 - newer]].concat()
+        );
+    };
+    write(4000, 1.0);
+    server.snapshot("full", None);
+    assert!(store.parts("full").len() > 1);
+
+    write(3000, 2.0);
+    assert_eq!(deltas(&server.snapshot("once", Some("full"))), ["t"]);
+    assert_restores("once", 3000, 2.0);
+    write(3000, 3.0);
+    assert_eq!(server.snapshot("twice", Some("full"))["tables"]["t"]["delta"], false);
+    assert_restores("twice", 3000, 3.0);
 }
