@@ -171,6 +171,26 @@ fn nothing_of_a_damaged_delta_is_applied_and_a_later_full_snapshot_gets_past_it(
 }
 
 #[test]
+fn a_new_follower_gets_as_far_as_the_damage_in_a_chain_without_trying_every_link() {
+    let store = Store::new();
+    let (trainer, mut base) = (trainer(&store), "full".to_owned());
+    for link in 1..=8 {
+        trainer.set_all("t", [link], 2.0);
+        let name = format!("d{link}");
+        trainer.snapshot(&name, Some(&base));
+        base = name;
+    }
+    flip_a_bit(&store.parts("d3")[0]);
+    let follower = follow(&store, &[]);
+    assert_eq!(reaches(&follower, "stalled", Some("d2"))["behind"], 6);
+    assert!(!follower.log().contains("\"d5\""), "{}", follower.log());
+
+    flip_a_bit(&store.parts("d3")[0]);
+    reaches(&follower, "current", Some("d8"));
+    assert_eq!(follower.contents(), trainer.contents());
+}
+
+#[test]
 fn a_snapshot_of_some_tables_leaves_the_others_as_they_are() {
     let store = Store::new();
     let (trainer, early) = (trainer(&store), follow(&store, &[]));

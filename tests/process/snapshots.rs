@@ -18,7 +18,8 @@ pub struct Store(TempDir);
 
 impl Store {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        // Characters that mean something in a URL must mean nothing in a folder's name.
+        Self(TempDir::with_prefix("é %20#?").unwrap())
     }
 
     pub fn path(&self) -> &Path {

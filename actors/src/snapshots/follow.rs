@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use shardvec_protocol::snapshots::{FollowState, FollowStatus};
@@ -93,8 +93,7 @@ impl Node {
         })
     }
 
-    /// Reads the store once, and applies what it can. The newest snapshot is tried first, and
-    /// leaves the older ones nothing to add unless it fails or holds only some tables.
+    /// Reads the store once, and applies what it can.
     pub(crate) fn poll_store(&self) -> Result<()> {
         let Some(Follower { store, seen }) = &self.follower else { return Ok(()) };
         let survey = match store.survey(RECHECKED) {
@@ -112,18 +111,20 @@ impl Node {
             errors.filter(|it| it.code != Code::SnapshotNotFound).map(|it| it.message.clone());
         seen.lock().update(snapshots.clone(), damage.collect());
 
-        for snapshot in snapshots {
-            let started = Instant::now();
+        // Whether the snapshot is out of the way: applied, now or before, or overtaken.
+        let apply = |snapshot: &Arc<Snapshot>| -> Result<bool> {
+            let (started, lacks) =
+                (Instant::now(), || self.view.load().manifest.followed.lacks(snapshot));
             let resting =
                 seen.lock().failures.get(&snapshot.id).is_some_and(|it| it.retry > started);
-            if resting || !self.view.load().manifest.followed.lacks(&snapshot) {
-                continue;
+            if !resting && lacks() {
+                let outcome = self.apply_snapshot(store, &survey, snapshot);
+                self.check_running()?;
+                seen.lock().note(snapshot, outcome, started);
             }
-            let outcome = self.apply_snapshot(store, &survey, &snapshot);
-            self.check_running()?;
-            seen.lock().note(&snapshot, outcome, started);
-        }
-        Ok(())
+            Ok(!lacks())
+        };
+        catch_up(&snapshots, apply)
     }
 
     pub fn follow_status(&self) -> Result<FollowStatus> {
@@ -178,6 +179,30 @@ impl Node {
         );
         Ok(())
     }
+}
+
+/// Tries the newest snapshot first, which leaves the older ones nothing to add unless it holds only
+/// some tables. If it fails, its chain is applied from the other end, as far as that goes.
+fn catch_up(
+    newest_first: &[Arc<Snapshot>],
+    apply: impl Fn(&Arc<Snapshot>) -> Result<bool>,
+) -> Result<()> {
+    let base_of = |snapshot: &Snapshot| snapshot.base.as_ref().map(|base| base.id);
+    let mut behind_failure = HashSet::default();
+    for snapshot in newest_first {
+        if behind_failure.contains(&snapshot.id) || !apply(snapshot)? {
+            behind_failure.extend(base_of(snapshot));
+        }
+    }
+    let mut failed = HashSet::default();
+    for snapshot in newest_first.iter().rev().filter(|it| behind_failure.contains(&it.id)) {
+        let needs_base = snapshot.tables.values().any(|table| table.delta);
+        let hopeless = needs_base && base_of(snapshot).is_some_and(|base| failed.contains(&base));
+        if hopeless || !apply(snapshot)? {
+            failed.insert(snapshot.id);
+        }
+    }
+    Ok(())
 }
 
 impl Seen {
