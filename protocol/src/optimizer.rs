@@ -9,7 +9,7 @@ pub struct Optimizer {
     pub rule: Rule,
     /// Always set in a validated spec.
     pub lr: Option<f64>,
-    /// Adds this much of the weight to its gradient.
+    /// Adds this much of the weight to its gradient; `add` takes it away instead.
     #[serde(default)]
     pub weight_decay: f64,
     /// The range that weights are held to after each step.

@@ -12,9 +12,6 @@ use crate::lookup::divisor;
 use crate::simd::{first_beyond, vectorised, zip_blocks};
 use crate::{Table, check_keys};
 
-/// Gradients are refused past this, so that their squares stay far inside f32.
-pub(crate) const LARGEST_GRADIENT: f32 = 1e15;
-
 /// Distinct keys, in order of first appearance, each with its gradient in f32.
 #[derive(Debug, Clone)]
 pub struct Gradients {
@@ -31,6 +28,9 @@ struct Share {
 }
 
 impl Gradients {
+    /// Gradients are refused past this, so that their squares stay far inside f32.
+    pub const LARGEST: f32 = 1e15;
+
     /// Checks a push, spreads gradients of bags over their ids, and sums repeats in request order.
     pub fn merge(table: &Table, spec: &TableSpec, mut push: Push, limits: &Limits) -> Result<Self> {
         check_keys(spec, &mut push.ids)?;
@@ -84,13 +84,14 @@ impl Gradients {
 
     fn check_size(&self, spec: &TableSpec) -> Result<()> {
         let values = self.values.to_f32();
-        let Some(at) = first_beyond(&values, LARGEST_GRADIENT) else { return Ok(()) };
+        let Some(at) = first_beyond(&values, Self::LARGEST) else { return Ok(()) };
         Err(error!(
             ValueOutOfRange,
-            "`grads` of key {} sum to {:?} in column {}; the limit is {LARGEST_GRADIENT:?}",
+            "`grads` of key {} sum to {:e} in column {}; the limit is {:e}",
             self.keys.key(at / spec.dim, spec.keys),
             values[at],
-            at % spec.dim
+            at % spec.dim,
+            Self::LARGEST
         ))
     }
 }

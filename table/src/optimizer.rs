@@ -4,15 +4,15 @@ use shardvec_protocol::{
     Adagrad, Adam, Dtype, Ftrl, Optimizer, Result, Rule, Sgd, TableSpec, ensure, error,
 };
 
-use crate::Layout;
-use crate::gradients::LARGEST_GRADIENT;
 use crate::init::{Starter, draw, mix, unit};
 use crate::simd::{all_within, vectorised};
+use crate::{Gradients, Layout};
 
 /// The optimizer step of one push, which gathers the rows that result.
 pub struct Step {
     optimizer: Optimizer,
     lr: f64,
+    clamp: Option<[f32; 2]>,
     layout: Layout,
     half_life_seconds: f64,
     starter: Starter,
@@ -45,6 +45,7 @@ impl Step {
         Ok(Self {
             optimizer,
             lr,
+            clamp: optimizer.clamp.map(|range| storable_range(range, spec.dtype)),
             layout,
             half_life_seconds: spec.half_life_seconds,
             starter: Starter::new(init, layout),
@@ -53,6 +54,10 @@ impl Step {
             rows: Vec::new(),
             saturated: 0,
         })
+    }
+
+    pub fn learning_rate(&self) -> f64 {
+        self.lr
     }
 
     pub fn expect_rows(&mut self, rows: usize) {
@@ -96,10 +101,13 @@ impl Step {
         let mut saturated = false;
         let mut grad = grad;
         if optimizer.weight_decay > 0.0 {
+            // `add` goes up its input where the others go down, and decay must still shrink.
+            let sign = if matches!(optimizer.rule, Rule::Add {}) { -1.0 } else { 1.0 };
+            let decay = sign * optimizer.weight_decay as f32;
             for ((total, grad), weight) in self.grad.iter_mut().zip(grad).zip(&*weights) {
-                *total = grad + optimizer.weight_decay as f32 * weight;
+                *total = grad + decay * weight;
             }
-            saturated |= saturate(&mut self.grad, LARGEST_GRADIENT);
+            saturated |= saturate(&mut self.grad, Gradients::LARGEST);
             grad = &self.grad;
         }
 
@@ -112,8 +120,8 @@ impl Step {
             Rule::Ftrl(settings) => ftrl(settings, lr as f32, weights, state, grad),
         }
 
-        if let Some([low, high]) = optimizer.clamp {
-            weights.iter_mut().for_each(|weight| *weight = weight.clamp(low as f32, high as f32));
+        if let Some([low, high]) = self.clamp {
+            weights.iter_mut().for_each(|weight| *weight = weight.clamp(low, high));
         }
         saturated |= saturate(weights, layout.dtype.largest()) | saturate(state, f32::MAX);
         self.saturated += u64::from(saturated);
@@ -261,18 +269,49 @@ fn saturate(values: &mut [f32], largest: f32) -> bool {
     true
 }
 
+/// Draws a range in to values that `dtype` stores, so that rounding cannot leave it. A range that
+/// holds no such value is left as it is.
+fn storable_range(range: [f64; 2], dtype: Dtype) -> [f32; 2] {
+    let [low, high] = range.map(|end| end as f32);
+    if dtype == Dtype::F32 {
+        return [low, high];
+    }
+    let neighbours = |end: f32| [0, u64::MAX].map(|noise| round(end, dtype, noise));
+    let ([a, b], [c, d]) = (neighbours(low), neighbours(high));
+    if a.max(b) <= c.min(d) { [a.max(b), c.min(d)] } else { [low, high] }
+}
+
 /// Rounds each weight to one of its two neighbours in `dtype`, the nearer one more often, so that
 /// updates too small for the type still add up on average.
 #[inline(always)]
 fn round_stochastically(weights: &mut [f32], dtype: Dtype, seed: u64) {
-    let dropped_bits: u32 = if dtype == Dtype::F16 { (1 << 13) - 1 } else { (1 << 16) - 1 };
     for (column, weight) in weights.iter_mut().enumerate() {
-        let noise = draw(seed, column);
-        *weight = if dtype == Dtype::F16 && weight.abs() < half::f16::MIN_POSITIVE.to_f32_const() {
-            // Down here f16 has even steps of 2^-24.
-            (*weight * 16_777_216.0 + unit(noise)).floor() / 16_777_216.0
-        } else {
-            f32::from_bits((weight.to_bits() + (noise as u32 & dropped_bits)) & !dropped_bits)
-        };
+        *weight = round(*weight, dtype, draw(seed, column));
+    }
+}
+
+/// No noise gives one neighbour and all ones the other; a value that `dtype` stores never moves.
+#[inline(always)]
+fn round(weight: f32, dtype: Dtype, noise: u64) -> f32 {
+    if dtype == Dtype::F16 && weight.abs() < half::f16::MIN_POSITIVE.to_f32_const() {
+        // Down here f16 has even steps of 2^-24.
+        let steps = weight * 16_777_216.0;
+        let up = unit(noise) < steps - steps.floor();
+        return (steps.floor() + f32::from(u8::from(up))) / 16_777_216.0;
+    }
+    let dropped_bits: u32 = if dtype == Dtype::F16 { (1 << 13) - 1 } else { (1 << 16) - 1 };
+    f32::from_bits((weight.to_bits() + (noise as u32 & dropped_bits)) & !dropped_bits)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rounding_never_moves_a_value_that_f16_stores() {
+        for half in (0..=u16::MAX).map(half::f16::from_bits).filter(|half| half.is_finite()) {
+            let rounded = [0, u64::MAX].map(|noise| round(half.to_f32(), Dtype::F16, noise));
+            assert_eq!(rounded, [half.to_f32(); 2]);
+        }
     }
 }
