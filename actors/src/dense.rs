@@ -1,1 +1,132 @@
-//! Dense parameters.
+//! Dense parameters, as calls on the tables that hold their blocks.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use shardvec_protocol::dense::{self, Action, DenseInfo, DenseSpec, DenseWrite};
+use shardvec_protocol::{
+    Keys, Lookup, Matrix, Result, TableSpec, check_name, ensure, error, quoted,
+};
+use shardvec_table::{Gradients, Parallel, Rows, Step, lookup};
+
+use crate::router::Task;
+use crate::shard::Operation;
+use crate::view::{Version, View};
+use crate::{Node, Permit, clock};
+
+impl Node {
+    pub fn dense_list(&self) -> Vec<DenseInfo> {
+        let view = self.view.load();
+        let names = view.manifest.catalog.tables.keys().filter_map(|table| dense::name_of(table));
+        names.filter_map(|name| Some(describe(name, resolve(&view, name).ok()?))).collect()
+    }
+
+    /// Succeeds too if it exists with the same spec. Blocks.
+    pub fn create_dense(&self, name: &str, spec: &DenseSpec) -> Result<DenseInfo> {
+        check_name("dense parameter", name)?;
+        let (size, most) = (spec.size, self.limits().request_bytes / 4);
+        ensure!(
+            size <= most,
+            TooLarge,
+            "`size` is {size}, but one request carries at most {most} values: split the \
+             parameter, or raise `max-request-bytes`"
+        );
+        let table = spec.to_table()?;
+        let differences = |existing: &TableSpec| {
+            DenseSpec::of_table(existing).differences(&DenseSpec::of_table(&table))
+        };
+        let what = format!("dense parameter {}", quoted(name));
+        self.create(&dense::catalog_name(name), &table, &what, differences)?;
+        Ok(describe(name, resolve(&self.view.load(), name)?))
+    }
+
+    /// Returns what it was. Blocks.
+    pub fn drop_dense(&self, name: &str) -> Result<DenseInfo> {
+        self.change(|edit| {
+            let dropped = describe(name, resolve(&self.view.load(), name)?);
+            edit.manifest.catalog.drop_table(&dense::catalog_name(name))?;
+            Ok(dropped)
+        })
+    }
+
+    /// The values as little-endian f32, from between two writes. `value_bytes` is what one takes in
+    /// the reply.
+    ///
+    /// Safe to cancel.
+    pub async fn pull_dense(
+        &self,
+        name: &str,
+        value_bytes: usize,
+        permit: &mut Permit,
+    ) -> Result<(DenseInfo, Bytes)> {
+        let version = resolve(&self.view.load(), name)?.clone();
+        let info = describe(name, &version);
+        let size = info.spec.size;
+        self.limits().check_reply_bytes(size * value_bytes)?;
+        permit.hold(size * value_bytes)?;
+
+        let _no_writes = version.life_cycle.whole.read().await;
+        let version = version.clone();
+        let read = move || {
+            let Version { id, spec, table, .. } = &*version;
+            let parallel = if Self::is_large(size * 4) { Parallel::Yes } else { Parallel::No };
+            lookup(table, spec, id.version, Lookup::new("", blocks(size, spec)), parallel)
+        };
+        Ok((info, self.compute(size * 4, read).await?.vectors.bytes().slice(..size * 4)))
+    }
+}
+
+/// Checks a write, and turns it into one on every block.
+pub(crate) fn validate(view: &View, write: DenseWrite) -> Result<Task> {
+    let DenseWrite { name, action, mut values, lr } = write;
+    let version = resolve(view, &name)?;
+    let (spec, field, name) = (&version.spec, action.field(), quoted(&name));
+    let size = DenseSpec::of_table(spec).size;
+    ensure!(
+        values.len() == size,
+        BadRequest,
+        "`{field}` has {} values; expected {size}, the `size` of dense parameter {name}",
+        values.len()
+    );
+    let largest = if action == Action::Push { Gradients::LARGEST } else { f32::MAX };
+    if let Some(at) = values.iter().position(|value| !(-largest..=largest).contains(value)) {
+        return Err(error!(
+            ValueOutOfRange,
+            "`{field}[{at}]` is {:e}; expected a finite number within {largest:e} of zero",
+            values[at]
+        ));
+    }
+
+    let keys = blocks(size, spec);
+    values.reserve_exact(keys.len() * spec.dim - size);
+    values.resize(keys.len() * spec.dim, 0.0);
+    let values = Matrix::from_f32(spec.dim, values);
+    let operation = match action {
+        Action::Assign => Operation::Put(Rows::encode(spec, keys, &values, clock::stamp())?),
+        Action::Push => {
+            ensure!(
+                spec.optimizer.is_some(),
+                BadRequest,
+                "dense parameter {name} has no `optimizer`, so it takes no push; create it with \
+                 one, or assign"
+            );
+            Step::new(spec, lr)?;
+            Operation::Push { gradients: Gradients { keys, values }, lr }
+        }
+    };
+    Ok(Task::new(version, operation))
+}
+
+fn resolve<'v>(view: &'v View, name: &str) -> Result<&'v Arc<Version>> {
+    let missing = |_| error!(NotFound, "there is no dense parameter {}", quoted(name));
+    view.resolve(&dense::catalog_name(name), None).map_err(missing)
+}
+
+fn describe(name: &str, version: &Version) -> DenseInfo {
+    let spec = DenseSpec::of_table(&version.spec);
+    DenseInfo { name: name.to_owned(), spec, bytes: version.table.bytes() }
+}
+
+fn blocks(size: usize, spec: &TableSpec) -> Keys {
+    Keys::Ints((0..size.div_ceil(spec.dim) as u64).collect())
+}

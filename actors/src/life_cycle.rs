@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures_executor::block_on;
 use shardvec_protocol::admin::Shrink;
 use shardvec_protocol::{Keys, Result, WriteReply, ensure};
-use shardvec_table::{Doorkeeper, decayed_updates};
+use shardvec_table::{Doorkeeper, Table, decayed_updates};
 
 use crate::shard::Operation;
 use crate::view::Version;
@@ -18,6 +18,9 @@ const BATCH: usize = 1 << 16;
 #[derive(Default)]
 pub struct LifeCycle {
     pub doorkeeper: Doorkeeper,
+    /// For a dense parameter: a write holds it alone and pulls share it, so that every block takes
+    /// writes in the same order and no pull sees half of one.
+    pub whole: tokio::sync::RwLock<()>,
     oldest: tokio::sync::Mutex<Oldest>,
 }
 
@@ -47,6 +50,34 @@ impl Oldest {
         }
         found.keep_oldest(wanted);
         found
+    }
+
+    /// The next rows to remove: `excess` of them, or all that have expired if those are more. Also
+    /// gives where to go on from. Rows written since the scan are passed over here, since finding
+    /// that out from the shards would cost a write to the log each time.
+    fn due(
+        &self,
+        table: &Table,
+        excess: usize,
+        expired_before: Option<u64>,
+    ) -> (Vec<usize>, usize) {
+        const RUN: usize = 256;
+        let (mut due, mut current) = (Vec::new(), Vec::new());
+        let end = self.stamps.len().min(self.next + BATCH);
+        for at in self.next..end {
+            if due.len() >= excess && Some(self.stamps[at]) >= expired_before {
+                return (due, at);
+            }
+            if at - self.next == current.len() {
+                table.read(&self.keys, at..end.min(at + RUN), |_, found| {
+                    current.extend((0..found.len()).map(|row| found.stamp(row)));
+                });
+            }
+            if current[at - self.next] == Some(self.stamps[at]) {
+                due.push(at);
+            }
+        }
+        (due, end)
     }
 
     fn keep_oldest(&mut self, count: usize) {
@@ -85,16 +116,16 @@ impl Node {
                     .compute(version.table.rows() as usize * 64, move || Oldest::find(&scanned))
                     .await;
             }
-            let left = &oldest.stamps[oldest.next..];
-            let expired = left.partition_point(|&stamp| Some(stamp) < expired_before);
-            let batch = oldest.next..oldest.next + expired.max(excess()).min(left.len()).min(BATCH);
-            if batch.is_empty() {
+            let (due, next) = oldest.due(&version.table, excess(), expired_before);
+            if next == oldest.next {
                 break;
             }
-            let (keys, stamps) =
-                (oldest.keys.select(batch.clone()), oldest.stamps[batch.clone()].to_vec());
-            self.operate(version, Operation::Expire { keys, stamps }).await?;
-            oldest.next = batch.end;
+            if !due.is_empty() {
+                let stamps = due.iter().map(|&at| oldest.stamps[at]).collect();
+                let keys = oldest.keys.select(due);
+                self.operate(version, Operation::Expire { keys, stamps }).await?;
+            }
+            oldest.next = next;
         }
         Ok(())
     }

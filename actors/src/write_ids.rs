@@ -26,13 +26,8 @@ pub struct Once {
 impl Once {
     /// `request` is everything that gives the write its meaning, such as its path and body.
     pub fn new(key: &[u8], request: &[&[u8]]) -> Self {
-        let mut fingerprint = Xxh3::new();
-        for part in request {
-            fingerprint.update(&part.len().to_le_bytes());
-            fingerprint.update(part);
-        }
         let key = xxh3_128(key);
-        Self { key: [key as u64, (key >> 64) as u64], fingerprint: fingerprint.digest() }
+        Self { key: [key as u64, (key >> 64) as u64], fingerprint: fingerprint(request) }
     }
 
     pub(crate) fn conflict() -> Error {
@@ -41,6 +36,16 @@ impl Once {
             "this `Idempotency-Key` was used before, for a different request"
         )
     }
+}
+
+/// A hash of the parts, and of where each ends.
+pub(crate) fn fingerprint(parts: &[&[u8]]) -> u64 {
+    let mut hash = Xxh3::new();
+    for part in parts {
+        hash.update(&part.len().to_le_bytes());
+        hash.update(part);
+    }
+    hash.digest()
 }
 
 #[derive(Default)]

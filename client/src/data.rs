@@ -42,7 +42,7 @@ impl Client {
         read: fn(&Part) -> protocol::Result<T>,
     ) -> Result<T> {
         let path = table_path(table, &format!("/{}", R::CALL))?;
-        Ok(self.exchange(&path, std::slice::from_ref(request), read).await?.remove(0))
+        self.call_part(&path, request.to_part(), read).await
     }
 
     async fn exchange<R: Request, T>(

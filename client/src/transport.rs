@@ -8,7 +8,7 @@ use futures_util::{Stream, StreamExt, stream};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderValue};
 use hyper::http::request::Builder;
 use hyper::{Method, Uri};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
@@ -16,7 +16,7 @@ use hyper_util::rt::TokioExecutor;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use shardvec_protocol::frame::{self, Part};
-use shardvec_protocol::{Error, check_name, json, quoted};
+use shardvec_protocol::{Error, check_name, error, json, quoted};
 
 use crate::{ClientError, Result};
 
@@ -25,6 +25,7 @@ use crate::{ClientError, Result};
 pub struct Client {
     url: String,
     pool: legacy::Client<HttpConnector, UnsyncBoxBody<Bytes, Infallible>>,
+    idempotency_key: Option<HeaderValue>,
 }
 
 impl Client {
@@ -42,7 +43,28 @@ impl Client {
             // Sooner than the server closes them, so that no request meets a closing connection.
             .pool_idle_timeout(Duration::from_secs(30))
             .build(connector);
-        Ok(Self { url: url.trim_end_matches('/').to_owned(), pool })
+        Ok(Self { url: url.trim_end_matches('/').to_owned(), pool, idempotency_key: None })
+    }
+
+    /// A handle for one write, which the server applies once however often it is sent. After an
+    /// error that leaves the outcome unknown, make the same call with the same key.
+    ///
+    /// ```no_run
+    /// # use shardvec_client::{Client, Result, protocol::Push};
+    /// # async fn example(client: Client, push: Push) -> Result<()> {
+    /// client.with_idempotency_key("job-7/rank-0/step-12")?.push(&push).await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn with_idempotency_key(&self, key: &str) -> Result<Self> {
+        let key = HeaderValue::from_str(key).map_err(|_| {
+            error!(
+                BadRequest,
+                "the idempotency key is {}; expected no control characters",
+                quoted(key)
+            )
+        })?;
+        Ok(Self { idempotency_key: Some(key), ..self.clone() })
     }
 
     pub fn url(&self) -> &str {
@@ -50,7 +72,11 @@ impl Client {
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> Builder {
-        hyper::Request::builder().method(method).uri(format!("{}{path}", self.url))
+        let request = hyper::Request::builder().method(method).uri(format!("{}{path}", self.url));
+        match &self.idempotency_key {
+            Some(key) => request.header("idempotency-key", key),
+            None => request,
+        }
     }
 
     /// Sends a request, and returns the body of a successful reply as it arrives.
@@ -113,6 +139,19 @@ impl Client {
             .header(CONTENT_LENGTH, chunks.iter().map(Bytes::len).sum::<usize>());
         let reply = self.collect(self.send(request, stream::iter(chunks)).await?).await?;
         frame::decode(&reply).map_err(ClientError::bad_reply)
+    }
+
+    /// Posts a frame of one part, and reads the one part that answers it.
+    pub(crate) async fn call_part<T>(
+        &self,
+        path: &str,
+        part: Part,
+        read: fn(&Part) -> shardvec_protocol::Result<T>,
+    ) -> Result<T> {
+        match &self.call_frame(self.request(Method::POST, path), vec![part]).await?[..] {
+            [part] => read(part).map_err(ClientError::bad_reply),
+            parts => Err(ClientError::BadReply(format!("{} results for 1 request", parts.len()))),
+        }
     }
 
     pub(crate) fn transport_error(

@@ -10,6 +10,7 @@ use actix::{Actor, Addr};
 use actix_web::dev::Service;
 use actix_web::{App, HttpServer};
 use futures_util::future::{Either, ready};
+use shardvec_actors::groups::Groups;
 use shardvec_actors::{Node, Router};
 use shardvec_config::Settings;
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,6 +27,7 @@ const FINISH_SECONDS: u64 = 20;
 pub struct Worker {
     pub node: Arc<Node>,
     pub router: Addr<Router>,
+    pub groups: Arc<Groups>,
     pub stop: Arc<Stop>,
 }
 
@@ -55,11 +57,18 @@ pub fn bind(settings: &Settings) -> io::Result<TcpListener> {
 /// Serves until SIGTERM, SIGINT or a call to `shutdown`; then stops being ready, and drains.
 pub async fn serve(node: Arc<Node>, listener: TcpListener, settings: &Settings) -> io::Result<()> {
     let (stop, any_host) = (Arc::new(Stop::default()), settings.allow_anonymous);
-    let stopped = stop_signal(stop.clone(), Duration::from_secs(settings.drain_seconds))?;
+    let drained = stop_signal(stop.clone(), Duration::from_secs(settings.drain_seconds))?;
+    let groups = Arc::new(Groups::start(node.clone()));
+    let closing = groups.clone();
+    let stopped = async move {
+        drained.await;
+        // Waiting ranks are requests in progress, which the server would wait for.
+        closing.close().await;
+    };
     let address = listener.local_addr()?;
     let app = move || {
-        let worker =
-            Worker { router: Router(node.clone()).start(), node: node.clone(), stop: stop.clone() };
+        let (router, groups) = (Router(node.clone()).start(), groups.clone());
+        let worker = Worker { router, groups, node: node.clone(), stop: stop.clone() };
         App::new().app_data(worker).configure(routes::configure).wrap_fn(move |request, service| {
             match origin::check(request.headers(), any_host) {
                 Ok(()) => Either::Left(service.call(request)),

@@ -31,6 +31,10 @@ pub struct TableSpec {
     pub half_life_seconds: f64,
     #[serde(default)]
     pub durability: Durability,
+    /// Set when the rows are the blocks of a dense parameter: its exact number of values. No table
+    /// call takes or shows it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dense_size: Option<usize>,
 }
 
 fn one_day() -> f64 {
@@ -185,6 +189,7 @@ impl TableSpec {
             max_rows: None,
             half_life_seconds: one_day(),
             durability: Durability::default(),
+            dense_size: None,
         }
     }
 
@@ -203,10 +208,7 @@ impl TableSpec {
     }
 
     pub fn to_fields(&self) -> SpecChanges {
-        match serde_json::to_value(self) {
-            Ok(Value::Object(fields)) => fields,
-            _ => unreachable!("a spec is a JSON object"),
-        }
+        fields_of(self)
     }
 
     /// The spec of a new version: this one, but for `changes`.
@@ -248,8 +250,7 @@ impl TableSpec {
 
     /// Each field that differs, with its value here and in `other`.
     pub fn differences(&self, other: &Self) -> Vec<(String, Value, Value)> {
-        let pairs = self.to_fields().into_iter().zip(other.to_fields().into_values());
-        pairs.filter(|((_, a), b)| a != b).map(|((name, a), b)| (name, a, b)).collect()
+        differences(self, other)
     }
 
     /// Checks the fields against each other, and puts them in the one form that compares equal.
@@ -334,4 +335,20 @@ impl TableSpec {
         );
         Ok(())
     }
+}
+
+fn fields_of(spec: &impl Serialize) -> SpecChanges {
+    match serde_json::to_value(spec) {
+        Ok(Value::Object(fields)) => fields,
+        _ => unreachable!("a spec is a JSON object"),
+    }
+}
+
+pub(crate) fn differences<S: Serialize>(ours: &S, theirs: &S) -> Vec<(String, Value, Value)> {
+    let mut theirs = fields_of(theirs);
+    let compare = |(name, ours): (String, Value)| {
+        let theirs = theirs.remove(&name).unwrap_or_default();
+        (ours != theirs).then_some((name, ours, theirs))
+    };
+    fields_of(ours).into_iter().filter_map(compare).collect()
 }

@@ -1,7 +1,10 @@
 //! Creating, describing, patching, clearing and dropping tables.
 
+use serde_json::Value;
 use shardvec_protocol::admin::TableInfo;
-use shardvec_protocol::{Result, SpecChanges, TableSpec, WriteReply, check_name, error, quoted};
+use shardvec_protocol::{
+    Result, SpecChanges, TableSpec, WriteReply, check_name, dense, ensure, quoted,
+};
 
 use super::Edit;
 use crate::{Node, Once};
@@ -9,7 +12,9 @@ use crate::{Node, Once};
 impl Node {
     pub fn tables(&self) -> Vec<TableInfo> {
         let view = self.view.load();
-        view.manifest.catalog.tables.keys().filter_map(|name| view.table_info(name).ok()).collect()
+        let names =
+            view.manifest.catalog.tables.keys().filter(|name| dense::name_of(name).is_none());
+        names.filter_map(|name| view.table_info(name).ok()).collect()
     }
 
     pub fn table(&self, name: &str) -> Result<TableInfo> {
@@ -25,27 +30,36 @@ impl Node {
     pub fn create_table(&self, name: &str, spec: TableSpec) -> Result<TableInfo> {
         check_name("table", name)?;
         let spec = spec.validated()?;
+        let what = format!("table {}", quoted(name));
+        self.create(name, &spec, &what, |existing| existing.differences(&spec))?;
+        self.table(name)
+    }
+
+    /// Adds `what` to the catalog, unless it is there already with no `differences`.
+    pub(crate) fn create(
+        &self,
+        name: &str,
+        spec: &TableSpec,
+        what: &str,
+        differences: impl FnOnce(&TableSpec) -> Vec<(String, Value, Value)>,
+    ) -> Result<()> {
         self.change(|edit| {
             let Ok(existing) = edit.manifest.catalog.table(name) else {
-                let id = edit.stage(name, spec.clone(), self.new_table(&spec), None);
-                return edit
-                    .manifest
-                    .catalog
-                    .activate(&[(name.to_owned(), id.version)].into(), 0)
-                    .map(drop);
+                let id = edit.stage(name, spec.clone(), self.new_table(spec), None);
+                let live = [(name.to_owned(), id.version)].into();
+                return edit.manifest.catalog.activate(&live, 0).map(drop);
             };
             let describe = |(field, has, wanted)| format!("`{field}` is {has}, not {wanted}");
-            match existing.spec().differences(&spec).into_iter().map(describe).collect::<Vec<_>>() {
-                same if same.is_empty() => Ok(()),
-                differences => Err(error!(
-                    Conflict,
-                    "table {} exists with another spec: {}",
-                    quoted(name),
-                    differences.join("; ")
-                )),
-            }
-        })?;
-        self.table(name)
+            let differences: Vec<_> =
+                differences(existing.spec()).into_iter().map(describe).collect();
+            ensure!(
+                differences.is_empty(),
+                Conflict,
+                "{what} exists with another spec: {}",
+                differences.join("; ")
+            );
+            Ok(())
+        })
     }
 
     /// Changes the table's spec, and that of each other version to which the change can apply, so

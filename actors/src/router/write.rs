@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use shardvec_protocol::dense::{self, DenseWrite};
 use shardvec_protocol::{
     Delete, Keys, Limits, Matrix, Push, Result, Upsert, WriteReply, ensure, quoted,
 };
@@ -20,6 +21,16 @@ pub enum Write {
     Delete(Delete),
 }
 
+/// A write as it was asked for: to a table, or to a dense parameter.
+trait Asked: Send + 'static {
+    fn work_bytes(&self) -> usize;
+
+    /// The replies if its idempotency key shows that all of it was applied before.
+    fn repeated_replies(&self, view: &View) -> Vec<WriteReply>;
+
+    fn validate(self, view: &View, limits: &Limits) -> Result<Validated>;
+}
+
 /// A write that nothing can refuse any more.
 #[derive(Default)]
 struct Validated {
@@ -27,6 +38,8 @@ struct Validated {
     /// For each feature, the task whose counts are its reply.
     replies: Vec<usize>,
     memory: Vec<Reservation>,
+    /// The dense parameter that it changes, if it does.
+    dense: Option<Arc<Version>>,
 }
 
 impl Node {
@@ -34,6 +47,15 @@ impl Node {
     ///
     /// Not safe to cancel: [`crate::Router`] runs it to the end.
     pub async fn write(&self, write: Write, once: Option<Once>) -> Result<Vec<WriteReply>> {
+        self.run_write(write, once).await
+    }
+
+    /// Like [`Self::write`], and no safer to cancel.
+    pub async fn write_dense(&self, write: DenseWrite, once: Option<Once>) -> Result<WriteReply> {
+        Ok(self.run_write(write, once).await?[0])
+    }
+
+    async fn run_write(&self, write: impl Asked, once: Option<Once>) -> Result<Vec<WriteReply>> {
         let claim = match once {
             Some(once) => Some(self.write_ids.claim(once).await?),
             None => None,
@@ -45,12 +67,16 @@ impl Node {
         }
 
         let (limits, bytes) = (self.limits(), write.work_bytes());
-        let Validated { tasks, replies, memory } =
+        let Validated { tasks, replies, memory, dense } =
             self.compute(bytes, move || write.validate(&view, &limits)).await?;
         let bounded = tasks.iter().filter_map(|task| task.version.clone());
         let bounded: Vec<_> = bounded.filter(|version| version.spec.max_rows.is_some()).collect();
+        let alone = match &dense {
+            Some(version) => Some(version.life_cycle.whole.write().await),
+            None => None,
+        };
         let counts = self.dispatch(tasks, claim.as_ref(), &gate).await?;
-        drop((gate, claim, memory));
+        drop((alone, gate, claim, memory));
 
         for version in bounded {
             // The write stands whatever becomes of this, and upkeep tries again.
@@ -60,7 +86,7 @@ impl Node {
     }
 }
 
-impl Write {
+impl Asked for Write {
     fn work_bytes(&self) -> usize {
         match self {
             Self::Upsert(upsert) => upsert.vectors.bytes().len(),
@@ -72,44 +98,64 @@ impl Write {
     }
 
     fn repeated_replies(&self, view: &View) -> Vec<WriteReply> {
-        let reply = |table: &str, pinned: Option<u64>| {
-            let live = || view.resolve(table, None).map_or(0, |live| live.id.version);
-            WriteReply {
-                version: pinned.unwrap_or_else(live),
-                repeated: true,
-                ..WriteReply::default()
-            }
-        };
         match self {
             Self::Upsert(Upsert { table, version, .. })
             | Self::Delete(Delete { table, version, .. }) => {
-                vec![reply(table, *version)]
+                vec![repeated(view, table, *version)]
             }
             Self::Push(pushes) => {
-                pushes.iter().map(|push| reply(&push.table, push.version)).collect()
+                pushes.iter().map(|push| repeated(view, &push.table, push.version)).collect()
             }
         }
     }
 
     fn validate(self, view: &View, limits: &Limits) -> Result<Validated> {
-        let mut validated = match self {
+        match self {
             Self::Upsert(Upsert { table, ids, vectors, version }) => {
                 let version = view.resolve(&table, version)?;
                 let rows = Rows::encode(&version.spec, ids, &vectors, clock::stamp())?;
-                let tasks = vec![Task::new(version, Operation::Put(rows))];
-                Validated { tasks, replies: vec![0], ..Validated::default() }
+                Validated::of(Task::new(version, Operation::Put(rows))).with_memory()
             }
-            Self::Push(pushes) => validate_pushes(view, pushes, limits)?,
-            Self::Delete(delete) => return validate_delete(view, delete),
-        };
-        for task in &validated.tasks {
+            Self::Push(pushes) => validate_pushes(view, pushes, limits)?.with_memory(),
+            Self::Delete(delete) => validate_delete(view, delete),
+        }
+    }
+}
+
+impl Asked for DenseWrite {
+    fn work_bytes(&self) -> usize {
+        self.values.len() * 4
+    }
+
+    fn repeated_replies(&self, view: &View) -> Vec<WriteReply> {
+        vec![repeated(view, &dense::catalog_name(&self.name), None)]
+    }
+
+    fn validate(self, view: &View, _: &Limits) -> Result<Validated> {
+        let task = crate::dense::validate(view, self)?;
+        Validated { dense: task.version.clone(), ..Validated::of(task) }.with_memory()
+    }
+}
+
+impl Validated {
+    fn of(task: Task) -> Self {
+        Self { tasks: vec![task], replies: vec![0], ..Self::default() }
+    }
+
+    /// Reserves the memory that the tasks' new rows may need.
+    fn with_memory(mut self) -> Result<Self> {
+        for task in &self.tasks {
             let table = task.version.as_ref().map(|version| &version.table);
-            validated
-                .memory
+            self.memory
                 .extend(table.map(|table| table.reserve(task.operation.keys())).transpose()?);
         }
-        Ok(validated)
+        Ok(self)
     }
+}
+
+fn repeated(view: &View, table: &str, pinned: Option<u64>) -> WriteReply {
+    let live = || view.resolve(table, None).map_or(0, |live| live.id.version);
+    WriteReply { version: pinned.unwrap_or_else(live), repeated: true, ..WriteReply::default() }
 }
 
 /// Features that share a table are merged, so that a key in several still gets one step.
@@ -120,8 +166,9 @@ fn validate_pushes(view: &View, pushes: Vec<Push>, limits: &Limits) -> Result<Va
     let mut room = *limits;
     for (at, push) in pushes.into_iter().enumerate() {
         let add = || {
-            let (version, lr) = (view.resolve(&push.table, push.version)?, push.lr);
-            Step::new(&version.spec, lr)?;
+            dense::hide(&push.table)?;
+            let version = view.resolve(&push.table, push.version)?;
+            let lr = Some(Step::new(&version.spec, push.lr)?.learning_rate());
             let group =
                 groups.iter().position(|group| group.0.id == version.id).unwrap_or(groups.len());
             if group == groups.len() {

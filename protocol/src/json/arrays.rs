@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use serde::Deserializer;
 use serde::de::{self, DeserializeSeed, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 
 use crate::keys::parse_id_at;
 use crate::{Error, Keys, Limits, Matrix, Result, Strings, error};
@@ -193,10 +193,10 @@ impl<'de> Visitor<'de> for Offsets<'_> {
     }
 }
 
-/// Appends a list of floats, and gives its length.
-pub struct Numbers<'v>(pub &'v mut Vec<f32>);
+/// Appends a list of numbers, and gives its length.
+pub struct Numbers<'v, T>(pub &'v mut Vec<T>);
 
-impl<'de> Visitor<'de> for Numbers<'_> {
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Numbers<'_, T> {
     type Value = usize;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -212,7 +212,7 @@ impl<'de> Visitor<'de> for Numbers<'_> {
     }
 }
 
-/// A list of rows of one width.
+/// A list of f32 rows of one width.
 pub struct Rows<'c>(pub &'c mut Context);
 
 impl<'de> Visitor<'de> for Rows<'_> {
@@ -222,11 +222,27 @@ impl<'de> Visitor<'de> for Rows<'_> {
         f.write_str("a list of vectors")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Matrix, A::Error> {
-        let field = self.0.field;
-        let (mut values, mut dim) = (Vec::new(), None);
+    fn visit_seq<A: SeqAccess<'de>>(self, seq: A) -> Result<Matrix, A::Error> {
+        let mut values = Vec::new();
+        let dim = RowsOf(self.0, &mut values).visit_seq(seq)?;
+        Ok(Matrix::from_f32(dim, values))
+    }
+}
+
+/// Appends a list of rows of one width, and gives that width: 0 if there are no rows.
+pub struct RowsOf<'c, T>(pub &'c mut Context, pub &'c mut Vec<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for RowsOf<'_, T> {
+    type Value = usize;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list of vectors")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<usize, A::Error> {
+        let (field, mut dim) = (self.0.field, None);
         for row in 0.. {
-            let Some(width) = seq.next_element_seed(Any(Numbers(&mut values)))? else { break };
+            let Some(width) = seq.next_element_seed(Any(Numbers(self.1)))? else { break };
             let first = *dim.get_or_insert(width);
             if width == 0 {
                 return self.0.check(Err(error!(BadRequest, "`{field}[{row}]` has no values")));
@@ -238,6 +254,6 @@ impl<'de> Visitor<'de> for Rows<'_> {
                 )));
             }
         }
-        Ok(Matrix::from_f32(dim.unwrap_or(0), values))
+        Ok(dim.unwrap_or(0))
     }
 }

@@ -1,1 +1,0 @@
-//! Bodies of the calls on groups.
