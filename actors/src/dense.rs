@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use shardvec_protocol::admin::TableInfo;
 use shardvec_protocol::dense::{self, Action, DenseInfo, DenseSpec, DenseWrite};
 use shardvec_protocol::{
-    Keys, Lookup, Matrix, Result, TableSpec, check_name, ensure, error, quoted,
+    Code, Error, Keys, Lookup, Matrix, Result, TableSpec, check_name, ensure, error, quoted,
 };
 use shardvec_table::{Gradients, Parallel, Rows, Step, lookup};
 
@@ -18,7 +19,7 @@ impl Node {
     pub fn dense_list(&self) -> Vec<DenseInfo> {
         let view = self.view.load();
         let names = view.manifest.catalog.tables.keys().filter_map(|table| dense::name_of(table));
-        names.filter_map(|name| Some(describe(name, resolve(&view, name).ok()?))).collect()
+        names.filter_map(|name| describe(&view, name).ok()).collect()
     }
 
     /// Succeeds too if it exists with the same spec. Blocks.
@@ -37,13 +38,13 @@ impl Node {
         };
         let what = format!("dense parameter {}", quoted(name));
         self.create(&dense::catalog_name(name), &table, &what, differences)?;
-        Ok(describe(name, resolve(&self.view.load(), name)?))
+        describe(&self.view.load(), name)
     }
 
     /// Returns what it was. Blocks.
     pub fn drop_dense(&self, name: &str) -> Result<DenseInfo> {
         self.change(|edit| {
-            let dropped = describe(name, resolve(&self.view.load(), name)?);
+            let dropped = describe(&self.view.load(), name)?;
             edit.manifest.catalog.drop_table(&dense::catalog_name(name))?;
             Ok(dropped)
         })
@@ -59,8 +60,10 @@ impl Node {
         value_bytes: usize,
         permit: &mut Permit,
     ) -> Result<(DenseInfo, Bytes)> {
-        let version = resolve(&self.view.load(), name)?.clone();
-        let info = describe(name, &version);
+        let (version, info) = {
+            let view = self.view.load();
+            (resolve(&view, name)?.clone(), describe(&view, name)?)
+        };
         let size = info.spec.size;
         self.limits().check_reply_bytes(size * value_bytes)?;
         permit.hold(size * value_bytes)?;
@@ -118,13 +121,21 @@ pub(crate) fn validate(view: &View, write: DenseWrite) -> Result<Task> {
 }
 
 fn resolve<'v>(view: &'v View, name: &str) -> Result<&'v Arc<Version>> {
-    let missing = |_| error!(NotFound, "there is no dense parameter {}", quoted(name));
-    view.resolve(&dense::catalog_name(name), None).map_err(missing)
+    view.resolve(&dense::catalog_name(name), None).map_err(|error| in_dense_words(error, name))
 }
 
-fn describe(name: &str, version: &Version) -> DenseInfo {
-    let spec = DenseSpec::of_table(&version.spec);
-    DenseInfo { name: name.to_owned(), spec, bytes: version.table.bytes() }
+/// Also describes one that a restore has only staged.
+fn describe(view: &View, name: &str) -> Result<DenseInfo> {
+    let table = view.table_info(&dense::catalog_name(name));
+    let TableInfo { spec, bytes, .. } = table.map_err(|error| in_dense_words(error, name))?;
+    Ok(DenseInfo { name: name.to_owned(), spec: DenseSpec::of_table(&spec), bytes })
+}
+
+fn in_dense_words(error: Error, name: &str) -> Error {
+    match error.code {
+        Code::TableNotFound => error!(NotFound, "there is no dense parameter {}", quoted(name)),
+        _ => error,
+    }
 }
 
 fn blocks(size: usize, spec: &TableSpec) -> Keys {

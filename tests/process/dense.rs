@@ -5,6 +5,7 @@ use shardvec_client::protocol::Code;
 use shardvec_client::protocol::dense::DenseSpec;
 
 use crate::harness::{Response, Server, block_on};
+use crate::snapshots::Store;
 use crate::training::{bits, post_once, push, rows, trainable, typed};
 
 const OCTETS: &str = "application/octet-stream";
@@ -201,4 +202,28 @@ fn a_pull_never_sees_half_of_a_write() {
         }
     });
     assert_eq!(pull(&server), vec![200.0; size]);
+}
+
+#[test]
+fn snapshots_carry_values_and_state_onto_other_shards() {
+    let store = Store::new();
+    let (three, five) = (store.server(&["--shards", "3"]), store.server(&["--shards", "5"]));
+    let step = |server: &Server, at| server.post("/v1/dense/w/push", json!({"grads": wave(at)}));
+    create(&three, json!({"size": SIZE, "optimizer": {"kind": "adam"}}));
+    step(&three, 1);
+    three.snapshot("full", None);
+    step(&three, 2);
+    three.snapshot("delta", Some("full"));
+
+    let stage = || five.post("/v1/snapshots/delta/restore", json!({"mode": "stage"}));
+    stage();
+    five.call("GET", "/v1/dense/w", Value::Null).refused(409, "version_not_loaded", &["activate"]);
+    five.call("DELETE", "/v1/dense/w", Value::Null).ok();
+    let version = &stage()["tables"]["dense/w"]["version"];
+    five.post("/v1/activate", json!({"tables": {"dense/w": version}}));
+
+    step(&three, 3);
+    step(&five, 3);
+    assert_eq!(bits(&pull(&five)), bits(&pull(&three)));
+    assert_eq!(five.get("/v1/tables"), json!({"tables": []}));
 }
