@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use crate::StorageError;
+use crate::error::means_disk_full;
 
 type Client = Arc<dyn ObjectStore>;
 
@@ -160,18 +161,27 @@ impl Objects {
     }
 
     /// In a folder, a write that was killed leaves `FILE#N`, which `object_store` does not list.
-    /// Removes those whose `FILE` is `unwanted`, and says whether there were any.
+    /// Gives each one's `FILE` and path.
+    pub fn unfinished(&self, folder: &str) -> Vec<(String, PathBuf)> {
+        let Backend::Folder(root) = &self.backend else { return Vec::new() };
+        let describe = |entry: std::fs::DirEntry| {
+            Some((entry.file_name().to_str()?.split_once('#')?.0.to_owned(), entry.path()))
+        };
+        std::fs::read_dir(root.join(folder))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .filter_map(describe)
+            .collect()
+    }
+
+    /// Removes the unfinished files that are `unwanted`, and says whether there were any.
     pub fn remove_unfinished(&self, folder: &str, unwanted: impl Fn(&str) -> bool) -> bool {
         let Backend::Folder(root) = &self.backend else { return false };
-        let is_unwanted = |entry: &std::fs::DirEntry| {
-            let name = entry.file_name();
-            name.to_str().and_then(|name| name.split_once('#')).is_some_and(|it| unwanted(it.0))
-        };
-        let entries = std::fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
-        let removed = entries.filter(is_unwanted).flat_map(|it| std::fs::remove_file(it.path()));
-        let any = removed.count() > 0;
+        let unwanted = self.unfinished(folder).into_iter().filter(|(file, _)| unwanted(file));
+        let removed = unwanted.flat_map(|(_, path)| std::fs::remove_file(path)).count();
         let _not_empty = std::fs::remove_dir(root.join(folder));
-        any
+        removed > 0
     }
 
     fn start<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send>(
@@ -234,10 +244,18 @@ fn connect(location: &str) -> Result<Client> {
 
 fn explain(cause: &object_store::Error) -> Error {
     let causes = std::iter::successors(Some(cause as &dyn std::error::Error), |it| it.source());
-    let mut kinds = causes.filter_map(|it| it.downcast_ref::<io::Error>()).map(io::Error::kind);
-    let code =
-        if kinds.any(crate::error::means_disk_full) { Code::DiskFull } else { Code::Unavailable };
-    Error::new(code, without_reply_body(&cause.to_string()))
+    let mut message = without_reply_body(&cause.to_string());
+    let Some(root) = causes.filter_map(|it| it.downcast_ref::<io::Error>()).last() else {
+        return Error::new(Code::Unavailable, message);
+    };
+    // The HTTP client's errors leave out their causes, such as a refused connection.
+    if !message.contains(&root.to_string()) {
+        message = format!("{message}: {root}");
+    }
+    Error::new(
+        if means_disk_full(root.kind()) { Code::DiskFull } else { Code::Unavailable },
+        message,
+    )
 }
 
 /// S3's error bodies may repeat the key id and the session token, so only their code is passed on.

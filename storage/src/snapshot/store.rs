@@ -108,7 +108,7 @@ impl Store {
                     continue;
                 }
                 Err(error) if error.code != Code::SnapshotNotFound => error.message,
-                Err(_) if self.parts_in(&name).is_ok_and(|parts| parts.is_empty()) => continue,
+                Err(_) if !self.has_leftovers(&name) => continue,
                 Err(_) => format!("it has no {MANIFEST}: it is being made, or was never finished"),
             };
             list.unusable.push(UnusableSnapshot { name, problem });
@@ -133,6 +133,11 @@ impl Store {
         if has_manifest || had_parts { Ok(id) } else { Err(self.not_found(name)) }
     }
 
+    fn has_leftovers(&self, name: &str) -> bool {
+        self.parts_in(name).is_ok_and(|parts| !parts.is_empty())
+            || self.objects.unfinished(name).iter().any(|(file, _)| is_ours(file))
+    }
+
     pub(super) fn parts_in(&self, name: &str) -> Result<Vec<String>> {
         let mut files = self.objects.files(name)?;
         files.retain(|file| SnapshotId::of_part(file).is_some());
@@ -148,9 +153,12 @@ impl Store {
         if any {
             self.objects.remove(name, parts)?;
         }
-        let is_ours = |file: &str| file == MANIFEST || SnapshotId::of_part(file).is_some();
         Ok(self.objects.remove_unfinished(name, |file| is_ours(file) && unwanted(file)) || any)
     }
+}
+
+fn is_ours(file: &str) -> bool {
+    file == MANIFEST || SnapshotId::of_part(file).is_some()
 }
 
 /// `id` is none if the snapshot's own manifest is damaged.

@@ -99,6 +99,7 @@ fn what_a_killed_create_left_is_no_snapshot_and_can_be_deleted_or_overwritten() 
         fs::remove_file(store.manifest(name)).unwrap();
         fs::write(format!("{}#1", store.parts(name)[0].display()), "half a part").unwrap();
     }
+    fs::remove_file(&store.parts("delta")[0]).unwrap();
     let list = server.get("/v1/snapshots");
     assert_eq!((&list["snapshots"], list["unusable"].as_array().unwrap().len()), (&json!([]), 2));
     server.restore("full", "replace").refused(404, "snapshot_not_found", &["\"full\""]);
