@@ -103,13 +103,12 @@ fn eviction_passes_over_rewritten_rows_without_logging_each() {
     touch(&server, 1..1000);
     touch(&server, [1000]);
     touch(&server, 1..1000);
-    // The file may be longer than the log, and end in zeros.
-    let log_bytes =
-        || std::fs::read(log_file(&server)).unwrap().iter().rposition(|&byte| byte != 0).unwrap();
+    let log_bytes = || log_file(&server).metadata().unwrap().len();
     let before = log_bytes();
     touch(&server, [1001]);
     assert_eq!(present(&server, 1002), Vec::from_iter((1..1000).chain([1001])));
-    assert!(log_bytes() - before < 10_000);
+    // A sync takes a block of 4 KiB, so one for each rewritten row would take 4 MB.
+    assert!(log_bytes() - before < 100_000);
 }
 
 #[test]
