@@ -48,6 +48,12 @@ pub struct Import {
 impl Import {
     pub fn run(self) -> Result<()> {
         check_name("table", &self.table)?;
+        // The Parquet library panics on some damaged files, and would not say which.
+        let path = self.path.clone();
+        std::panic::set_hook(Box::new(move |panic| {
+            eprintln!("error: {path}: reading it failed, so it is probably damaged: {panic}");
+            std::process::exit(1);
+        }));
         let summary = if self.dry_run { self.preview()? } else { remote::block_on(self.import())? };
         self.remote.print(&summary, Summary::describe)
     }

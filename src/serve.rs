@@ -1,4 +1,4 @@
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use shardvec_actors::Node;
@@ -10,6 +10,7 @@ use tracing_subscriber::prelude::*;
 
 pub fn run(settings: Settings) -> Result<()> {
     shardvec_actors::exit_on_panic();
+    give_back_freed_memory();
     let ours = Targets::new().with_target("shardvec", Level::INFO).with_default(Level::WARN);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     // A closed or full log must not stop the server.
@@ -35,16 +36,30 @@ pub fn run(settings: Settings) -> Result<()> {
     served
 }
 
+/// Left alone, the allocator returns memory only in whole huge pages, and only while it is busy.
+fn give_back_freed_memory() {
+    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(Duration::from_secs(1));
+            mimalloc::collect(true);
+        }
+    });
+}
+
 fn import(node: &Node, TableFile { table, path }: &TableFile) -> Result<()> {
     if node.table(table).is_ok() {
         tracing::info!("table {table} exists, so {path:?} is not imported");
         return Ok(());
     }
+    tracing::info!("importing table {table} from {path:?}");
     let import = || {
-        let batches = shardvec_formats::open(path, &Default::default())?.map(|batch| Ok(batch?));
+        let reader = shardvec_formats::open(path, &Default::default())?;
+        reader.notes().iter().for_each(|note| tracing::info!("{path:?}: {note}"));
+        let batches = reader.map(|batch| Ok(batch?));
         node.import::<anyhow::Error>(table, &ImportOptions::default(), batches)
     };
     let report = import().with_context(|| format!("cannot import table {table}"))?;
-    tracing::info!("imported table {table} from {path:?}: {} rows of {}", report.rows, report.dim);
+    tracing::info!("imported table {table}: {} rows of {}", report.rows, report.dim);
     Ok(())
 }

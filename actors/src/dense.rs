@@ -13,7 +13,7 @@ use shardvec_table::{Gradients, Parallel, Rows, Step, lookup};
 use crate::router::Task;
 use crate::shard::Operation;
 use crate::view::{Version, View};
-use crate::{Node, Permit, clock};
+use crate::{Node, Once, Permit, clock};
 
 impl Node {
     pub fn dense_list(&self) -> Vec<DenseInfo> {
@@ -42,8 +42,8 @@ impl Node {
     }
 
     /// Returns what it was. Blocks.
-    pub fn drop_dense(&self, name: &str) -> Result<DenseInfo> {
-        self.change(|edit| {
+    pub fn drop_dense(&self, name: &str, once: Option<Once>) -> Result<DenseInfo> {
+        self.change_once(once, |edit| {
             let dropped = describe(&self.view.load(), name)?;
             edit.manifest.catalog.drop_table(&dense::catalog_name(name))?;
             Ok(dropped)

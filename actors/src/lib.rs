@@ -16,6 +16,7 @@ mod journal;
 mod life_cycle;
 mod load;
 mod node;
+pub mod priority;
 mod router;
 mod shard;
 pub mod snapshots;

@@ -8,9 +8,11 @@ use shardvec_protocol::admin::Shrink;
 use shardvec_protocol::{Keys, Result, WriteReply, ensure};
 use shardvec_table::{Doorkeeper, Table, decayed_updates};
 
+use crate::controller::earlier_reply;
+use crate::journal::outcome_unknown;
 use crate::shard::Operation;
 use crate::view::Version;
-use crate::{Node, clock};
+use crate::{Node, Once, clock};
 
 /// The most rows removed by one logged delete.
 const BATCH: usize = 1 << 16;
@@ -97,18 +99,18 @@ fn micros(seconds: f64) -> u64 {
 }
 
 impl Node {
-    /// Removes the rows that are past `ttl_seconds`, and the oldest past `max_rows`.
+    /// Removes the rows that are past `ttl_seconds`, and the oldest past `max_rows`, and counts them.
     /// Not safe to cancel.
-    pub(crate) async fn remove_oldest(&self, version: &Arc<Version>) -> Result<()> {
+    pub(crate) async fn remove_oldest(&self, version: &Arc<Version>) -> Result<u64> {
         let excess = || {
             version.table.rows().saturating_sub(version.spec.max_rows.unwrap_or(u64::MAX)) as usize
         };
         let expired_before =
             version.spec.ttl_seconds.map(|ttl| clock::stamp().saturating_sub(micros(ttl)));
         if excess() == 0 && expired_before.is_none() {
-            return Ok(());
+            return Ok(0);
         }
-        let mut oldest = version.life_cycle.oldest.lock().await;
+        let (mut oldest, mut removed) = (version.life_cycle.oldest.lock().await, 0);
         while version.table.rows() > 0 && (excess() > 0 || expired_before.is_some()) {
             if oldest.next == oldest.stamps.len() {
                 let scanned = version.clone();
@@ -123,17 +125,31 @@ impl Node {
             if !due.is_empty() {
                 let stamps = due.iter().map(|&at| oldest.stamps[at]).collect();
                 let keys = oldest.keys.select(due);
-                self.operate(version, Operation::Expire { keys, stamps }).await?;
+                removed += self.operate(version, Operation::Expire { keys, stamps }).await?.rows;
             }
             oldest.next = next;
         }
-        Ok(())
+        Ok(removed)
     }
 
-    /// Removes the live version's rows that are too old, or too seldom updated. Blocks.
-    pub fn shrink(&self, name: &str, rules: &Shrink) -> Result<WriteReply> {
+    /// Removes the live version's rows that are too old or too seldom updated or, given no rules,
+    /// those that its own `ttl_seconds` and `max_rows` would remove. Blocks.
+    pub fn shrink(&self, name: &str, rules: &Shrink, once: Option<Once>) -> Result<WriteReply> {
+        self.check_writable()?;
+        if let Some(reply) = earlier_reply(&self.view.load().manifest, once)? {
+            return Ok(reply);
+        }
         let version = self.view.load().resolve(name, None)?.clone();
         check_rules(&version, rules)?;
+        let rows = match *rules == Shrink::default() {
+            true => block_on(self.remove_oldest(&version)).map_err(outcome_unknown)?,
+            false => self.remove_stale(&version, rules)?,
+        };
+        let reply = WriteReply { rows, version: version.id.version, ..WriteReply::default() };
+        self.change_once(once, |_| Ok(reply)).map_err(outcome_unknown)
+    }
+
+    fn remove_stale(&self, version: &Arc<Version>, rules: &Shrink) -> Result<u64> {
         let now = clock::stamp();
         let is_stale = |row: &[u8], stamp: u64| {
             let age = now.saturating_sub(stamp);
@@ -142,7 +158,7 @@ impl Node {
                 || rules.min_updates.is_some_and(|least| updates() < least)
         };
 
-        let mut reply = WriteReply { version: version.id.version, ..WriteReply::default() };
+        let mut removed = 0;
         let (mut keys, mut stamps) = (Keys::empty(version.spec.keys), Vec::new());
         let mut pieces = version.table.all_rows().peekable();
         while let Some(rows) = pieces.next() {
@@ -153,19 +169,17 @@ impl Node {
             if keys.len() >= BATCH || pieces.peek().is_none() {
                 let keys = std::mem::replace(&mut keys, Keys::empty(version.spec.keys));
                 let expire = Operation::Expire { keys, stamps: std::mem::take(&mut stamps) };
-                reply.rows += block_on(self.operate(&version, expire))?.rows;
+                let outcome = block_on(self.operate(version, expire));
+                removed += outcome
+                    .map_err(|error| if removed > 0 { outcome_unknown(error) } else { error })?
+                    .rows;
             }
         }
-        Ok(reply)
+        Ok(removed)
     }
 }
 
 fn check_rules(version: &Version, rules: &Shrink) -> Result<()> {
-    ensure!(
-        *rules != Shrink::default(),
-        BadRequest,
-        "`max_age_seconds` or `min_updates` is required"
-    );
     for (field, value) in
         [("max_age_seconds", rules.max_age_seconds), ("min_updates", rules.min_updates)]
     {

@@ -15,7 +15,6 @@ use shardvec_storage::{Cut, Log, Manifest, StorageError, replay};
 use shardvec_table::{Budget, Table};
 use tokio::sync::oneshot;
 
-use crate::Permit;
 use crate::journal::{Journal, Mark};
 use crate::load::Load;
 use crate::shard::ShardActor;
@@ -24,6 +23,7 @@ use crate::supervision::ActorThread;
 use crate::upkeep::Upkeep;
 use crate::view::{Tables, View};
 use crate::write_ids::WriteIds;
+use crate::{Permit, priority};
 
 /// Work on more bytes than this would keep an HTTP worker from its other connections too long.
 const LARGE_BYTES: usize = 2 << 20;
@@ -55,6 +55,8 @@ pub struct Node {
     pub(crate) follower: Option<Follower>,
     upkeep: Mutex<Option<Upkeep>>,
     load: Arc<Load>,
+    /// Apart from `load`, so that a write's own body is never what keeps it out.
+    write_load: Arc<Load>,
     pool: rayon::ThreadPool,
 }
 
@@ -65,8 +67,12 @@ impl Node {
     }
 
     pub fn open_on(disk: Disk, settings: &Settings) -> Result<Arc<Self>> {
-        let follower = settings.follow.as_deref().map(Follower::open).transpose()?;
-        let snapshots = Snapshots::open(settings)?;
+        let (follower, snapshots) = priority::standing_back(|| -> Result<_> {
+            Ok((
+                settings.follow.as_deref().map(Follower::open).transpose()?,
+                Snapshots::open(settings)?,
+            ))
+        })?;
         let wanted = settings.shards.map(Shards::count);
         let manifest = Manifest::open(&disk, wanted.unwrap_or(Shards::DEFAULT as usize))?;
         let shards = Shards::new(manifest.sequences.len() as u32)?;
@@ -115,6 +121,7 @@ impl Node {
                 .build()
                 .map_err(|cause| error!(Internal, "cannot start threads: {cause}"))?,
             load: Load::new(settings.max_in_flight, settings.max_in_flight_bytes()),
+            write_load: Load::new(usize::MAX, settings.max_in_flight_bytes()),
             view: ArcSwap::from_pointee(View::new(manifest, &tables, None)),
             settings: settings.clone(),
             gate: Default::default(),
@@ -160,6 +167,12 @@ impl Node {
     /// Lets one more request in, unless the node is overloaded.
     pub fn admit(&self) -> Result<Permit> {
         self.load.admit()
+    }
+
+    /// Counts the memory that a write is about to take on its way to the log.
+    pub(crate) fn hold_bytes(&self, bytes: usize) -> Result<Permit> {
+        let mut permit = self.write_load.admit()?;
+        permit.hold(bytes).map(|()| permit)
     }
 
     /// Whether [`Self::compute`] would move work on so many bytes off the caller's thread.

@@ -53,7 +53,12 @@ impl<A: Actor> Drop for ActorThread<A> {
     }
 }
 
+/// Starts a thread that gives way to lookups.
 pub fn spawn(name: String, run: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
+    let run = || {
+        crate::priority::stand_back();
+        run();
+    };
     std::thread::Builder::new().name(name).spawn(run).expect("the system has threads to spare")
 }
 

@@ -59,8 +59,8 @@ fn repeat(
     (stop, thread)
 }
 
-/// A checkpoint is due when the log outweighs what it would write. So no more than half of all
-/// writing is checkpoints, and a restart reads no more than twice the data.
+/// A checkpoint is due when the log outweighs what it would write, so a restart reads no more than
+/// twice the data. Smaller tables restart quickly anyway, and wait for up to four times their size.
 fn checkpoint_if_due(node: &Node) -> Result<()> {
     if node.refusal.lock().is_some() {
         // Saving any manifest settles which one is on disk.
@@ -79,7 +79,8 @@ fn checkpoint_if_due(node: &Node) -> Result<()> {
         let frees_much = !end.last_written.is_empty() && end.bytes > 2 * changed_bytes;
         return if frees_much { node.checkpoint_in_spare_room() } else { Ok(()) };
     }
-    if end.bytes > changed_bytes.max(node.settings.checkpoint_after as u64) {
+    let least = node.settings.checkpoint_after as u64;
+    if end.bytes > changed_bytes.max((4 * changed_bytes).clamp(least, least.saturating_mul(4))) {
         node.checkpoint()?;
     }
     Ok(())
@@ -90,5 +91,5 @@ fn expire(node: &Node) -> Result<()> {
         |spec: &shardvec_protocol::TableSpec| spec.ttl_seconds.is_some() || spec.max_rows.is_some();
     let versions: Vec<_> =
         node.view.load().loaded.values().filter(|it| has_rules(&it.spec)).cloned().collect();
-    versions.into_iter().try_for_each(|version| block_on(node.remove_oldest(&version)))
+    versions.into_iter().try_for_each(|version| block_on(node.remove_oldest(&version)).map(drop))
 }

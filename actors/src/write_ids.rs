@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use shardvec_protocol::{Error, Result, error};
+use shardvec_protocol::{Error, Result, ensure, error};
 use shardvec_storage::{Entry, ShardMark, WriteId};
 use tokio::sync::Notify;
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
@@ -65,6 +65,7 @@ struct State {
 struct Seen {
     fingerprint: u64,
     stamp: u64,
+    targets: u64,
     progress: Progress,
 }
 
@@ -81,9 +82,32 @@ pub struct Claim<'a> {
     ids: &'a WriteIds,
     pub once: Once,
     pub progress: Progress,
+    /// Stands for the rows that the write goes to, or that its first try went to.
+    pub targets: u64,
+}
+
+impl Claim<'_> {
+    /// Notes the generations of the versions that the write goes to. A write that was begun can be
+    /// finished only on the same ones; on others it would be acknowledged with a part missing.
+    pub fn aim(&mut self, generations: impl Iterator<Item = u64>) -> Result<()> {
+        let targets = generations.fold(0u64, |hash, generation| hash.rotate_left(7) ^ generation);
+        ensure!(
+            self.progress == Progress::Shards([].into()) || targets == self.targets,
+            IdempotencyConflict,
+            "part of this write reached a version that has since been switched or cleared, and \
+             stays there. To apply all of it to today's rows, send it with a new `Idempotency-Key`"
+        );
+        self.targets = targets;
+        Ok(())
+    }
 }
 
 impl WriteIds {
+    /// For a change to the catalog, whose keys are kept elsewhere.
+    pub fn check_unused(&self, once: Once) -> Result<()> {
+        if self.state.lock().seen.contains_key(&once.key) { Err(Once::conflict()) } else { Ok(()) }
+    }
+
     pub async fn claim(&self, once: Once) -> Result<Claim<'_>> {
         loop {
             let finished = {
@@ -96,8 +120,9 @@ impl WriteIds {
                     (None, seen) => {
                         let progress =
                             seen.map_or(Progress::Shards([].into()), |it| it.progress.clone());
+                        let targets = seen.map_or(0, |it| it.targets);
                         state.running.insert(once.key, Arc::default());
-                        return Ok(Claim { ids: self, once, progress });
+                        return Ok(Claim { ids: self, once, progress, targets });
                     }
                 }
             };
@@ -107,11 +132,13 @@ impl WriteIds {
 
     /// Notes a logged entry.
     pub fn record(&self, entry: &Entry) {
-        let Some(WriteId { key, fingerprint, stamp, shards }) = entry.write else { return };
+        let Some(WriteId { key, fingerprint, stamp, targets, shards }) = entry.write else {
+            return;
+        };
         let State { seen, order, .. } = &mut *self.state.lock();
         let write = seen.entry(key).or_insert_with(|| {
             order.push_back(key);
-            Seen { fingerprint, stamp, progress: Progress::Shards([].into()) }
+            Seen { fingerprint, stamp, targets, progress: Progress::Shards([].into()) }
         });
         if let Progress::Shards(done) = &write.progress {
             let more = entry.shards.iter().map(|mark| mark.shard as u16);
@@ -132,14 +159,14 @@ impl WriteIds {
     pub fn to_entries(&self) -> Vec<Entry> {
         let state = self.state.lock();
         let entry = |&key: &Key| {
-            let Seen { fingerprint, stamp, ref progress } = state.seen[&key];
+            let Seen { fingerprint, stamp, targets, ref progress } = state.seen[&key];
             let (done, shards): (&[u16], _) = match progress {
                 Progress::Shards(done) => (done, u64::MAX),
                 Progress::Complete => (&[], 0),
             };
             let mark = |&shard: &u16| ShardMark { shard: shard.into(), epoch: 0, sequence: 0 };
             Entry {
-                write: Some(WriteId { key, fingerprint, stamp, shards }),
+                write: Some(WriteId { key, fingerprint, stamp, targets, shards }),
                 shards: done.iter().map(mark).collect(),
                 records: Vec::new(),
             }

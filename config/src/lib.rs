@@ -54,7 +54,7 @@ pub struct Settings {
     #[arg(long, env = "SHARDVEC_KEEP_VERSIONS", default_value = "2", value_name = "N")]
     pub keep_versions: usize,
 
-    /// Checkpoint once the log is larger than this, and than the tables that it has changed.
+    /// The size of log below which there is no checkpoint. Large tables wait for a larger one.
     #[arg(long, env = "SHARDVEC_CHECKPOINT_AFTER", default_value = "256MiB", value_name = "SIZE")]
     #[arg(value_parser = size)]
     pub checkpoint_after: usize,

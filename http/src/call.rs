@@ -7,7 +7,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use shardvec_actors::{Node, Once, Permit};
+use shardvec_actors::{Node, Once, Permit, priority};
 use shardvec_protocol::{Result, ensure, error, frame, json, quoted, raw};
 
 use crate::body::{self, Chunks};
@@ -43,6 +43,11 @@ impl Encoding {
         }
     }
 
+    /// What a byte costs to read or to write. Text is so many times slower.
+    pub fn cost(self) -> usize {
+        if self == Self::Json { 8 } else { 1 }
+    }
+
     pub fn respond(self, chunks: Vec<Bytes>, permit: Option<Permit>) -> HttpResponse {
         let mut response = HttpResponse::Ok().body(Chunks::new(chunks, permit));
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(self.content_type()));
@@ -57,6 +62,11 @@ pub fn worker(request: &HttpRequest) -> &Worker {
 /// A segment of the path that the route names.
 pub fn segment<'a>(request: &'a HttpRequest, name: &str) -> &'a str {
     request.match_info().get(name).unwrap_or_default()
+}
+
+/// The table in a path that starts `/v1/tables/`.
+pub fn table(request: &HttpRequest) -> &str {
+    request.match_info().as_str().split('/').nth(3).unwrap_or_default()
 }
 
 pub fn refuse_query(request: &HttpRequest) -> Result<()> {
@@ -113,7 +123,7 @@ impl Call {
     }
 
     pub fn table(&self) -> String {
-        segment(&self.request, "table").to_owned()
+        table(&self.request).to_owned()
     }
 
     /// The body of a call that takes only JSON.
@@ -165,6 +175,9 @@ impl Call {
 pub fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    let task = tokio::task::spawn_blocking(work);
+    let task = tokio::task::spawn_blocking(|| {
+        priority::stand_back();
+        work()
+    });
     async { task.await.map_err(|_| error!(Unavailable, "the server is stopping"))? }
 }

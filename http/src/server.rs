@@ -67,6 +67,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener, settings: &Settings) 
     };
     let address = listener.local_addr()?;
     let app = move || {
+        shardvec_actors::priority::answer_promptly();
         let (router, groups) = (Router(node.clone()).start(), groups.clone());
         let worker = Worker { router, groups, node: node.clone(), stop: stop.clone() };
         App::new().app_data(worker).configure(routes::configure).wrap_fn(move |request, service| {

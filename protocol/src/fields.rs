@@ -90,6 +90,7 @@ impl Fields {
             Some(table) => self.table = table.to_owned(),
             None => {
                 ensure!(named, BadRequest, "`table` is required");
+                crate::dense::hide(&self.table)?;
             }
         }
         R::from_fields(self)

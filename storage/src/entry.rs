@@ -25,6 +25,8 @@ pub struct WriteId {
     pub fingerprint: u64,
     /// In microseconds since 1970; never 0.
     pub stamp: u64,
+    /// A hash of the generations of the versions that it goes to.
+    pub targets: u64,
     /// The write is complete once entries for so many shards are logged.
     pub shards: u64,
 }

@@ -11,7 +11,7 @@ use crate::{Entry, Result, StorageError};
 
 const EXTENSION: &str = ".rows";
 /// Small enough that the log's writes do not wait long behind one.
-const WRITE_BYTES: usize = 2 << 20;
+const WRITE_BYTES: usize = 1 << 20;
 
 /// Whether a name is one that row files get.
 pub(crate) fn is_named(name: &str) -> bool {
@@ -60,16 +60,15 @@ impl RowFile {
     }
 }
 
-/// Writes a row file, filling one buffer while another thread writes the other.
-/// Dropped unfinished, it removes the file.
+/// Writes a row file from a thread of its own. Dropped unfinished, it removes the file.
 pub struct RowFileWriter {
     disk: Disk,
     name: String,
-    buffer: EntryBuffer,
-    full: Option<SyncSender<EntryBuffer>>,
-    empty: Receiver<EntryBuffer>,
-    /// Gives the file's size, once it is synced.
-    thread: Option<JoinHandle<Result<u64>>>,
+    /// Entries not yet handed to the thread, and about how many bytes they take.
+    waiting: (Vec<Entry>, usize),
+    groups: Option<SyncSender<Vec<Entry>>>,
+    /// Gives the file's size and salt, once it is whole and synced.
+    thread: Option<JoinHandle<Result<(u64, u32)>>>,
     finished: bool,
 }
 
@@ -77,32 +76,22 @@ impl RowFileWriter {
     pub fn create(disk: &Disk) -> Result<Self> {
         let name = format!("{:016x}{EXTENSION}", rand::random::<u64>());
         let file = disk.create(&name)?;
-        let (full, to_write) = mpsc::sync_channel::<EntryBuffer>(1);
-        let (written, empty) = mpsc::channel();
-        let thread = std::thread::spawn(move || {
-            let mut size = 0;
-            for mut buffer in to_write {
-                file.write_at(buffer.padded(), size)?;
-                size += buffer.len() as u64;
-                let _writer_gone = written.send(buffer);
-            }
-            file.sync().map(|()| size)
-        });
-        let (disk, buffer) = (disk.clone(), EntryBuffer::start(0));
+        let (groups, received) = mpsc::sync_channel(2);
+        let thread = Some(std::thread::spawn(move || write_groups(&file, received)));
         Ok(Self {
-            disk,
+            disk: disk.clone(),
             name,
-            buffer,
-            full: Some(full),
-            empty,
-            thread: Some(thread),
+            waiting: Default::default(),
+            groups: Some(groups),
+            thread,
             finished: false,
         })
     }
 
-    pub fn push(&mut self, entry: &Entry) -> Result<()> {
-        self.buffer.push(entry, 0);
-        if self.buffer.len() >= WRITE_BYTES {
+    pub fn push(&mut self, entry: Entry) -> Result<()> {
+        entry.encode(|section| self.waiting.1 += section.len());
+        self.waiting.0.push(entry);
+        if self.waiting.1 >= WRITE_BYTES {
             self.hand_over()?;
         }
         Ok(())
@@ -110,33 +99,49 @@ impl RowFileWriter {
 
     /// Returns once the file and its name are on disk.
     pub fn finish(mut self) -> Result<RowFile> {
-        self.buffer.push_end();
         self.hand_over()?;
-        let bytes = self.join()?;
+        let (bytes, salt) = self.join()?;
         self.disk.sync_names()?;
         self.finished = true;
-        Ok(RowFile { name: self.name.clone(), bytes, salt: self.buffer.salt })
+        Ok(RowFile { name: self.name.clone(), bytes, salt })
     }
 
     fn hand_over(&mut self) -> Result<()> {
-        let mut fresh = self.empty.try_recv().unwrap_or_default();
-        fresh.truncate(0);
-        (fresh.salt, fresh.next) = (self.buffer.salt, self.buffer.next);
-        let full = std::mem::replace(&mut self.buffer, fresh);
-        match self.full.as_ref().map(|sender| sender.send(full)) {
+        let (group, _) = std::mem::take(&mut self.waiting);
+        match self.groups.as_ref().map(|groups| groups.send(group)) {
             Some(Ok(())) => Ok(()),
             // The thread stops early only with an error.
             _ => self.join().map(drop),
         }
     }
 
-    fn join(&mut self) -> Result<u64> {
-        self.full = None;
+    fn join(&mut self) -> Result<(u64, u32)> {
+        self.groups = None;
         match self.thread.take().map(JoinHandle::join) {
             Some(Ok(outcome)) => outcome,
             _ => Err(StorageError::damaged(&self.disk.describe(&self.name), "writing it failed")),
         }
     }
+}
+
+fn write_groups(file: &File, groups: Receiver<Vec<Entry>>) -> Result<(u64, u32)> {
+    let (mut buffer, mut size) = (EntryBuffer::start(0), 0);
+    let mut write = |buffer: &mut EntryBuffer| {
+        file.write_at(buffer.padded(), size)?;
+        size += buffer.len() as u64;
+        buffer.truncate(0);
+        Ok::<_, StorageError>(())
+    };
+    for group in groups {
+        group.into_iter().for_each(|entry| buffer.push(&entry, 0));
+        // Only the last group falls short, and it goes out with the end marker.
+        if buffer.len() >= WRITE_BYTES {
+            write(&mut buffer)?;
+        }
+    }
+    buffer.push_end();
+    write(&mut buffer)?;
+    file.sync().map(|()| (size, buffer.salt))
 }
 
 impl Drop for RowFileWriter {

@@ -1,5 +1,5 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use shardvec_protocol::{Result, error};
 
@@ -28,7 +28,7 @@ impl Budget {
     pub fn reserve(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
         let fits = |used: u64| Some(used + bytes).filter(|&sum| bytes == 0 || sum <= self.limit);
         match self.used.fetch_update(Relaxed, Relaxed, fits) {
-            Ok(_) => Ok(Reservation { budget: self.clone(), bytes }),
+            Ok(_) => Ok(Reservation { budget: self.clone(), bytes, _slots: None }),
             Err(used) => Err(error!(
                 OutOfMemory,
                 "this needs {bytes} more bytes of memory, but {used} of the limit of {} are in \
@@ -53,6 +53,42 @@ impl Budget {
 pub struct Reservation {
     budget: Arc<Budget>,
     bytes: u64,
+    _slots: Option<Promise>,
+}
+
+impl Reservation {
+    /// Lets go of the part that a table has since been charged for, so that it is not counted twice.
+    pub fn spend(&mut self, bytes: u64) {
+        let spent = bytes.min(self.bytes);
+        self.bytes -= spent;
+        self.budget.refund(spent);
+    }
+
+    pub(crate) fn with(mut self, slots: Promise) -> Self {
+        self._slots = Some(slots);
+        self
+    }
+}
+
+/// Free slots of one table that no other write may count on.
+#[derive(Debug)]
+pub(crate) struct Promise {
+    promised: Arc<AtomicUsize>,
+    pub count: usize,
+}
+
+impl Promise {
+    pub fn up_to(promised: &Arc<AtomicUsize>, wanted: usize, free: usize) -> Self {
+        let share = |others: usize| wanted.min(free.saturating_sub(others));
+        let others = promised.update(Relaxed, Relaxed, |others| others + share(others));
+        Self { promised: promised.clone(), count: share(others) }
+    }
+}
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.promised.fetch_sub(self.count, Relaxed);
+    }
 }
 
 impl Drop for Reservation {

@@ -99,6 +99,11 @@ impl Gradients {
 /// The ids that get a gradient: those that took part in the lookup's result.
 fn shares(table: &Table, spec: &TableSpec, push: &Push) -> Result<Vec<Share>> {
     let ids = &push.ids;
+    ensure!(
+        push.missing.is_none_or(|missing| missing != Missing::Error && push.pooling.is_some()),
+        BadRequest,
+        "in a push, `missing` only says how bags were pooled: it needs `pool`, and cannot be error"
+    );
     let mut takes_part = vec![true; ids.len()];
     if let Some(padding) = &spec.padding_id {
         takes_part.iter_mut().enumerate().for_each(|(at, takes)| *takes = !ids.is(at, padding));

@@ -71,3 +71,15 @@ fn deleted_rows_make_room_and_a_dropped_table_refunds_the_budget() {
     drop(table);
     assert_eq!(budget.used(), 0);
 }
+
+#[test]
+fn two_writes_cannot_count_on_the_same_free_slots() {
+    let spec = TableSpec::new(4);
+    let table = Table::new(&spec, Shards::new(3).unwrap(), Budget::new(1));
+    table.put(&rows(&spec, 0..10, 1.0));
+    table.remove(&keys(0..10));
+    let first = table.reserve(&keys(10..17)).unwrap();
+    assert!(table.reserve(&keys(20..24)).is_err() && table.reserve(&keys(20..23)).is_ok());
+    drop(first);
+    assert!(table.reserve(&keys(20..30)).is_ok());
+}

@@ -60,6 +60,8 @@ fn tables_and_dense_parameters_do_not_meet() {
     }
     let features = json!({"features": [{"table": "dense/w", "ids": [0], "grads": [[1]]}]});
     server.call("POST", "/v1/push", features).refused(404, "table_not_found", &[]);
+    let features = json!({"features": [{"table": "dense/w", "ids": [0]}]});
+    server.call("POST", "/v1/lookup", features).refused(404, "table_not_found", &[]);
     let posing = json!({"dim": 1, "dense_size": 1});
     server.call("PUT", "/v1/tables/w", posing).refused(400, "bad_request", &["dense_size"]);
     server.create("w", json!({"dim": 5}));
@@ -214,6 +216,12 @@ fn snapshots_carry_values_and_state_onto_other_shards() {
     three.snapshot("full", None);
     step(&three, 2);
     three.snapshot("delta", Some("full"));
+
+    // Its blocks are as wide, but it is another vector.
+    create(&five, json!({"size": SIZE + 1, "optimizer": {"kind": "adam"}}));
+    let merged = five.call("POST", "/v1/snapshots/delta/restore", json!({"mode": "merge"}));
+    merged.refused(409, "conflict", &["dense/w"]);
+    five.call("DELETE", "/v1/dense/w", Value::Null).ok();
 
     let stage = || five.post("/v1/snapshots/delta/restore", json!({"mode": "stage"}));
     stage();

@@ -80,7 +80,7 @@ fn dropping_a_table_gets_out_of_a_full_disk() {
         (0..).find_map(|round| it.upsert(round * 1000..(round + 1) * 1000, 1.0).err()).unwrap();
     assert!(full.message.contains(".log"), "{full}");
     it.disk.inject(Fault::Room(0));
-    it.node.drop_table("t").unwrap();
+    it.node.drop_table("t", None).unwrap();
     eventually("the log is dropped", || {
         (it.disk.files().values().sum::<usize>() < 400 << 10).then_some(())
     });
@@ -168,4 +168,24 @@ fn a_lost_log_segment_stops_the_start() {
         let error = Node::open_on(disk.disk(), &Settings::default()).err().unwrap();
         assert!(error.message.contains(&format!("{lost} is damaged: it is missing")), "{error}");
     }
+}
+
+#[test]
+fn half_a_write_is_not_finished_on_another_version() {
+    let mut it = Simulated::with_table(r#"{"dim": 1}"#);
+    let upsert = |it: &Simulated, attempt: u64| {
+        let rows = batch(0..61, 1, attempt as f32);
+        let write = Write::Upsert(Upsert::new("t", rows.keys, rows.vectors));
+        block_on(it.node.write(write, Some(Once::new(&attempt.to_le_bytes(), &[]))))
+    };
+    // The two shard actors log an entry each, and a power cut may save only the first.
+    let half_done = (1..2000).find(|&attempt| {
+        it.disk.inject(Fault::PowerOffAfter(1 + attempt as usize % 2));
+        let _outcome_unknown = upsert(&it, attempt);
+        it.lose_power(attempt);
+        (1..61).contains(&it.read(0..61).iter().filter(|&&value| value == attempt as f32).count())
+    });
+    it.node.clear("t", None).unwrap();
+    assert_eq!(upsert(&it, half_done.unwrap()).unwrap_err().code, Code::IdempotencyConflict);
+    assert_eq!(it.read(0..61), [0.0; 61]);
 }

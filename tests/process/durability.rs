@@ -121,3 +121,33 @@ fn checkpoints_bound_the_log() {
     let reply = server.post("/v1/tables/t/lookup", json!({"ids": ["k3", "k4"]}));
     assert_eq!(json!([reply["vectors"][0][99], reply["vectors"][1][0]]), json!([199.0, 193.0]));
 }
+
+#[test]
+fn a_data_folder_of_format_1_opens_whole() {
+    let mut server = Server::start();
+    server.kill();
+    fs::remove_dir_all(server.path("data")).unwrap();
+    fs::create_dir(server.path("data")).unwrap();
+    for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/data-1")).unwrap()
+    {
+        let file = file.unwrap();
+        fs::copy(file.path(), server.path("data").join(file.file_name())).unwrap();
+    }
+    server.restart();
+
+    let words = server.post("/v1/tables/words/lookup", json!({"ids": ["kept", "deleted", "é"]}));
+    assert_eq!(words, json!({"vectors": [[1.0], [0.0], [3.0]], "missing": [1], "version": 1}));
+    assert_eq!(server.run(&["get", "small", "7"]).ok(), "7\t[1.0,2.0,3.0]\n");
+    server.run(&["rollback", "small"]).ok();
+    assert_eq!(server.run(&["get", "small", "7"]).ok(), "7\t[0.0,5.0,15.0]\n");
+
+    // The first push is remembered. Its gradient of 3 moved the weight to -1; this moves it by 4 / 5.
+    let push = |key, body: &str| {
+        server
+            .send("POST", "/v1/tables/trained/push", &[("idempotency-key", key)], body.as_bytes())
+            .ok()
+    };
+    assert_eq!(push("first", r#"{"ids": [-1], "grads": [[3]]}"#)["repeated"], true);
+    push("second", r#"{"ids": [-1], "grads": [[4]]}"#);
+    assert_eq!(server.run(&["get", "trained", "-1"]).ok(), "-1\t[-1.8]\n");
+}

@@ -156,11 +156,14 @@ fn shrink_removes_rows_by_age() {
 fn rules_that_make_no_sense_are_refused() {
     let server = Server::start();
     server.create("t", json!({"dim": 1}));
-    for (rules, name) in [
-        (json!({}), "required"),
-        (json!({"max_age_seconds": -1}), "-1"),
-        (json!({"min_updates": 1}), "takes pushes"),
-    ] {
+    assert_eq!(
+        server.post("/v1/tables/t/shrink", json!(null))["rows"],
+        0,
+        "it has no rules of its own"
+    );
+    for (rules, name) in
+        [(json!({"max_age_seconds": -1}), "-1"), (json!({"min_updates": 1}), "takes pushes")]
+    {
         server.call("POST", "/v1/tables/t/shrink", rules).refused(400, "bad_request", &[name]);
     }
     for (rules, name) in [

@@ -124,3 +124,16 @@ fn a_cleared_table_keeps_only_later_rows_and_a_dropped_one_none() {
     server.restart();
     assert_eq!(server.get("/v1/tables/t")["rows"], 0);
 }
+
+#[test]
+fn a_repeated_drop_spares_the_table_made_since() {
+    let server = Server::start();
+    let key = [("idempotency-key", "drop")];
+    for _ in 0..2 {
+        server.create("t", json!({"dim": 1}));
+        assert_eq!(server.send("DELETE", "/v1/tables/t", &key, b"").ok()["version"], 1);
+    }
+    assert_eq!(server.get("/v1/tables/t")["version"], 2);
+    let reused = server.send("POST", "/v1/tables/t/delete", &key, br#"{"ids": [1]}"#);
+    reused.refused(409, "idempotency_conflict", &["different request"]);
+}

@@ -187,3 +187,20 @@ fn a_short_or_interrupted_import_leaves_nothing() {
         assert_eq!(read(&server, "t", &[0, 1]), json!([[1.0, null], 1]));
     }
 }
+
+#[test]
+fn a_patch_made_during_an_import_is_kept() {
+    let server = Server::start();
+    server.create("t", json!({"dim": 1}));
+    block_on(async {
+        let mut import = server.client().import("t", &ImportOptions::default()).unwrap();
+        import.send(&batch(0..10, 2, 1.0)).await.unwrap();
+        while row_files(&server) < 1 {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+        server.call("PATCH", "/v1/tables/t", json!({"missing": "error"})).ok();
+        import.finish().await.unwrap();
+    });
+    let table = server.get("/v1/tables/t");
+    assert_eq!(json!([table["dim"], table["missing"]]), json!([2, "error"]));
+}

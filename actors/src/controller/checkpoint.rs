@@ -136,7 +136,8 @@ impl Node {
         let mut file = RowFileWriter::create(&self.disk)?;
         for entry in entries {
             self.check_running()?;
-            file.push(&entry)?;
+            file.push(entry)?;
+            std::thread::yield_now();
         }
         Ok(file.finish()?)
     }
@@ -146,12 +147,18 @@ impl Node {
     fn write_tail(&self, id: VersionId, stored: &Stored, cut: &Cut) -> Result<RowFile> {
         let mut tail = RowFileWriter::create(&self.disk)?;
         for file in stored.files.iter().skip(1) {
-            file.read::<StorageError>(&self.disk, |entry| tail.push(&entry))?;
+            file.read::<StorageError>(&self.disk, |entry| tail.push(entry))?;
         }
         read_log::<Error>(&self.disk, stored.log_from..cut.position, |_, entry| {
             self.check_running()?;
             let mut own = entry.records.into_iter().filter(|record| record.version == id);
-            Ok(own.try_for_each(|record| tail.push(&record.into()))?)
+            Ok(own.try_for_each(|mut record| {
+                // While it waits to be written, a few rows would pin the whole buffer they came in.
+                if let Change::Put(rows) = &mut record.change {
+                    rows.data = rows.data.to_vec().into();
+                }
+                tail.push(record.into())
+            })?)
         })?;
         Ok(tail.finish()?)
     }

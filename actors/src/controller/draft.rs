@@ -22,6 +22,8 @@ pub(crate) struct Draft {
     pub table: Arc<Table>,
     /// None if the rows are only in memory.
     file: Option<RowFileWriter>,
+    /// The table's spec when this one was derived from it, so that a patch since can be kept.
+    pub inherited: Option<TableSpec>,
 }
 
 impl Draft {
@@ -34,11 +36,20 @@ impl Draft {
 
     /// A draft that holds no file open, and gets one only if it is installed.
     pub fn in_memory(node: &Node, name: &str, spec: TableSpec) -> Self {
-        Self { name: name.to_owned(), table: node.new_table(&spec), spec, file: None }
+        Self {
+            name: name.to_owned(),
+            table: node.new_table(&spec),
+            spec,
+            file: None,
+            inherited: None,
+        }
     }
 
     pub fn has_rows_like(&self, version: &Version) -> bool {
+        let rule = |spec: &TableSpec| spec.optimizer.map(|it| std::mem::discriminant(&it.rule));
         version.table.layout() == self.table.layout()
+            && rule(&version.spec) == rule(&self.spec)
+            && version.spec.dense_size == self.spec.dense_size
             && version.spec.keys.is_string() == self.spec.keys.is_string()
     }
 
@@ -70,7 +81,7 @@ impl Draft {
             Change::Delete(keys) => drop(self.table.remove(keys)),
         }
         if let Some(file) = &mut self.file {
-            file.push(&Record { version: VersionId::default(), change }.into())?;
+            file.push(Record { version: VersionId::default(), change }.into())?;
         }
         Ok(())
     }
@@ -109,17 +120,24 @@ impl Node {
         also: impl FnOnce(&mut Edit) -> Result<()>,
     ) -> Result<BTreeMap<String, u64>> {
         let (mut files, mut finished) = (NewFiles::new(self), Vec::new());
-        for Draft { name, spec, table, file } in drafts {
+        for Draft { name, spec, table, file, inherited } in drafts {
             let file = match file {
                 Some(file) => Some(file.finish()?),
                 None if table.rows() == 0 => None,
                 None => Some(self.write_table(VersionId::default(), &table)?),
             };
-            finished.push((name, spec, table, file.map(|file| files.add(file))));
+            finished.push((name, spec, inherited, table, file.map(|file| files.add(file))));
         }
         self.change_own(|edit| {
             let mut versions = BTreeMap::new();
-            for (name, spec, table, file) in finished {
+            for (name, mut spec, inherited, table, file) in finished {
+                if let (Some(before), Ok(now)) = (inherited, edit.manifest.catalog.table(&name)) {
+                    let patch = before
+                        .differences(now.spec())
+                        .into_iter()
+                        .map(|(field, _, new)| (field, new));
+                    spec = spec.patched(&patch.collect()).unwrap_or(spec);
+                }
                 check_mode(&name, edit.live_rows(&name), mode)?;
                 versions.insert(name.clone(), edit.stage(&name, spec, table, file).version);
             }
@@ -151,7 +169,7 @@ impl Node {
             let absent = rows.keys.select(live.table.absent(&rows.keys));
             new_bytes += absent.len() * live.table.bytes_a_row() + absent.text_bytes();
         }
-        Ok(Merge { draft, live, _memory: self.budget.reserve(new_bytes as u64)? })
+        Ok(Merge { draft, live, memory: self.budget.reserve(new_bytes as u64)? })
     }
 }
 
@@ -159,16 +177,18 @@ impl Node {
 pub(crate) struct Merge<'a> {
     draft: &'a Draft,
     live: Arc<Version>,
-    _memory: Reservation,
+    memory: Reservation,
 }
 
 impl Merge<'_> {
     /// Returns the version that took the rows.
-    pub fn run(self, node: &Node) -> Result<u64> {
+    pub fn run(mut self, node: &Node) -> Result<u64> {
         for (batch, rows) in self.draft.batches().enumerate() {
             let mut rows = rows.without_padding(&self.live.spec);
             rows.stamps.fill(clock::stamp());
+            let before = self.live.table.bytes();
             let outcome = block_on(node.operate(&self.live, Operation::Put(rows)));
+            self.memory.spend(self.live.table.bytes().saturating_sub(before));
             outcome.map_err(|error| if batch > 0 { outcome_unknown(error) } else { error })?;
         }
         Ok(self.live.id.version)

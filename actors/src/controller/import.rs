@@ -16,6 +16,7 @@ impl Node {
         options: &ImportOptions,
         batches: impl IntoIterator<Item = Result<Batch, E>>,
     ) -> Result<ImportReport, E> {
+        self.check_writable()?;
         check_name("table", name)?;
         let existing = self.table(name).ok();
         check_mode(name, existing.as_ref().map_or(0, |table| table.rows), options.mode)?;
@@ -27,8 +28,10 @@ impl Node {
         let mut batches = batches.into_iter();
         let first =
             batches.next().ok_or_else(|| error!(BadRequest, "the import has no batches"))??;
-        let spec = new_spec(existing.map(|table| table.spec), &first, options.dtype, mode)?;
+        let inherited = existing.map(|table| table.spec);
+        let spec = new_spec(inherited.clone(), &first, options.dtype, mode)?;
         let mut draft = Draft::new(self, name, spec.clone(), mode)?;
+        draft.inherited = inherited;
         let (mut received, mut stored, mut distortion) = (0, 0, Distortion::default());
         for batch in std::iter::once(Ok(first)).chain(batches) {
             self.check_running()?;
@@ -44,6 +47,7 @@ impl Node {
                 rows.map_err(|error| error.within(format_args!("counting from row {received}")))?;
             (received, stored) = (received + vectors.rows(), stored + rows.len() as u64);
             draft.apply(Change::Put(rows))?;
+            std::thread::yield_now();
         }
 
         let rows = draft.table.rows();

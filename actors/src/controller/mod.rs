@@ -16,7 +16,7 @@ pub use scan::VersionScan;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use shardvec_protocol::admin::VersionState;
-use shardvec_protocol::{Result, TableSpec, error};
+use shardvec_protocol::{Code, Result, TableSpec, error};
 use shardvec_storage::{Answer, Cut, Manifest, RowFile, SaveFailure, Stored, VersionId};
 use shardvec_table::Table;
 
@@ -107,6 +107,7 @@ impl Node {
             if let Some(reply) = earlier_reply(&edit.manifest, once)? {
                 return Ok(reply);
             }
+            once.map_or(Ok(()), |once| self.write_ids.check_unused(once))?;
             let made = make(edit)?;
             if let Some(Once { key, fingerprint }) = once {
                 let reply = serde_json::to_value(&made).expect("replies are plain data");
@@ -180,9 +181,11 @@ impl<'a> NewFiles<'a> {
 
 impl Drop for NewFiles<'_> {
     fn drop(&mut self) {
-        let (view, in_doubt) = (self.node.view.load(), self.node.refusal.lock().is_some());
+        // Only a refusal for a full disk leaves no doubt about which manifest is on it.
+        let in_doubt =
+            self.node.refusal.lock().as_ref().is_some_and(|it| it.code != Code::DiskFull);
         if !in_doubt {
-            view.manifest.discard_unless_needed(&self.files, &self.node.disk);
+            self.node.view.load().manifest.discard_unless_needed(&self.files, &self.node.disk);
         }
     }
 }

@@ -49,6 +49,11 @@ impl Node {
                 let live = [(name.to_owned(), id.version)].into();
                 return edit.manifest.catalog.activate(&live, 0).map(drop);
             };
+            ensure!(
+                existing.live().is_some(),
+                Conflict,
+                "{what} exists, but has no live version: activate one, or drop it"
+            );
             let describe = |(field, has, wanted)| format!("`{field}` is {has}, not {wanted}");
             let differences: Vec<_> =
                 differences(existing.spec()).into_iter().map(describe).collect();
@@ -64,8 +69,13 @@ impl Node {
 
     /// Changes the table's spec, and that of each other version to which the change can apply, so
     /// that a switch does not undo it.
-    pub fn patch_table(&self, name: &str, changes: &SpecChanges) -> Result<TableInfo> {
-        self.change(|edit| {
+    pub fn patch_table(
+        &self,
+        name: &str,
+        changes: &SpecChanges,
+        once: Option<Once>,
+    ) -> Result<TableInfo> {
+        self.change_once(once, |edit| {
             edit.manifest.catalog.table(name)?.spec().patched(changes)?;
             let table = edit.manifest.catalog.tables.get_mut(name).into_iter();
             for version in table.flat_map(|table| table.versions.values_mut()) {
@@ -79,8 +89,8 @@ impl Node {
     }
 
     /// Drops every version, and returns what the table was.
-    pub fn drop_table(&self, name: &str) -> Result<TableInfo> {
-        self.change(|edit| {
+    pub fn drop_table(&self, name: &str, once: Option<Once>) -> Result<TableInfo> {
+        self.change_once(once, |edit| {
             let dropped = self.table(name)?;
             edit.manifest.catalog.drop_table(name)?;
             Ok(dropped)

@@ -85,7 +85,8 @@ impl Node {
         for (id, version) in manifest.catalog.versions() {
             if version.state != VersionState::Retained && !loaded.contains(&id) {
                 let (table, stored) = (self.new_table(&version.spec), &manifest.stored[&id]);
-                let _memory = self.budget.reserve(stored.rows * table.bytes_a_row() as u64)?;
+                // Only a check: the rows are charged as they load, and would then count twice.
+                drop(self.budget.reserve(stored.rows * table.bytes_a_row() as u64)?);
                 replay(self.shards, self.settings.threads(), |replay| {
                     replay.load(&self.disk, &table, stored)?;
                     self.catch_up(replay, id, &table, stored.log_from, &loaded_to)

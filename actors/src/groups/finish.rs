@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use shardvec_protocol::dense::{Action, DenseWrite, catalog_name};
 use shardvec_protocol::groups::{Arrival, Data, Reduce, Reduced};
-use shardvec_protocol::{Code, KeyKind, Keys, Matrix, Push, Result, WriteReply, error};
+use shardvec_protocol::{Code, Key, KeyKind, Keys, Matrix, Push, Result, WriteReply, error};
 
 use super::{Share, sum};
 use crate::{Node, Once, Write};
@@ -49,9 +49,17 @@ fn key_kind(node: &Node, reduce: &Reduce, shares: &[Arc<Share>]) -> Result<KeyKi
     if let (Some(table), Some(_)) = (&reduce.apply, &reduce.data.ids) {
         return Ok(node.table(table).map_err(|error| error.within("`apply`"))?.spec.keys);
     }
-    let mut ids =
-        data_of(shares).flat_map(|data| &data.ids).filter(|ids| !ids.is_empty()).peekable();
-    let strings = ids.peek().is_some() && ids.all(|ids| matches!(ids, Keys::Strings(_)));
+    // JSON may spell an id as a decimal string, but `007` is not how an id is spelled.
+    let is_id = |text: &str| {
+        text.parse::<i128>().is_ok_and(|id| id.to_string() == text) && Key::parse_id(text).is_some()
+    };
+    let mut ids = data_of(shares).flat_map(|data| &data.ids).filter(|ids| !ids.is_empty());
+    let mut has_words = false;
+    let strings = ids.all(|ids| {
+        let Keys::Strings(keys) = ids else { return false };
+        has_words |= !keys.iter().all(is_id);
+        true
+    }) && has_words;
     Ok(if strings { KeyKind::String } else { KeyKind::I64 })
 }
 

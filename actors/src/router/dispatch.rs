@@ -39,6 +39,14 @@ impl Node {
             Some(Progress::Shards(done)) => done,
             _ => &[],
         };
+        // A pull of a dense parameter sees all of a write, or none.
+        let dense = tasks
+            .iter()
+            .find_map(|task| task.version.clone().filter(|it| it.spec.dense_size.is_some()));
+        let _alone = match &dense {
+            Some(version) => Some(version.life_cycle.whole.write().await),
+            None => None,
+        };
         let plan = Arc::new(self.plan(tasks, claim, done));
         let mut answers = Vec::new();
         for (shards, actor) in &self.shard_actors {
@@ -102,6 +110,7 @@ impl Node {
             key: claim.once.key,
             fingerprint: claim.once.fingerprint,
             stamp,
+            targets: claim.targets,
             shards: (shards.iter().filter(|&&busy| busy).count() + done.len()) as u64,
         });
         let is_lax = |version: &Arc<Version>| version.spec.durability == Durability::Interval;
@@ -109,7 +118,8 @@ impl Node {
         Plan { id, stamp, sync, parts, shards }
     }
 
-    /// Runs an operation of the node's own on a version, if that still has the same rows behind it.
+    /// Runs an operation of the node's own on a version, if that still has the same rows, and
+    /// the same rules for keeping them.
     pub(crate) async fn operate(
         &self,
         version: &Arc<Version>,
@@ -117,11 +127,14 @@ impl Node {
     ) -> Result<WriteReply> {
         let gate = self.enter_gate().await?;
         let current = self.view.load().loaded.get(&version.id).cloned();
-        let Some(current) = current.filter(|current| Arc::ptr_eq(&current.table, &version.table))
-        else {
+        let rules = |version: &Version| (version.spec.ttl_seconds, version.spec.max_rows);
+        let unchanged = |it: &Arc<Version>| {
+            Arc::ptr_eq(&it.table, &version.table) && rules(it) == rules(version)
+        };
+        let Some(current) = current.filter(unchanged) else {
             return Err(shardvec_protocol::error!(
                 Conflict,
-                "version {} was switched, cleared or dropped meanwhile",
+                "version {} was switched, cleared, patched or dropped meanwhile",
                 version.id.version
             ));
         };

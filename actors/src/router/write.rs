@@ -9,9 +9,10 @@ use shardvec_protocol::{
 use shardvec_table::{Gradients, Reservation, Rows, Step, check_keys};
 
 use super::{Task, in_feature};
+use crate::journal::outcome_unknown;
 use crate::shard::Operation;
 use crate::view::{Version, View};
-use crate::write_ids::Progress;
+use crate::write_ids::{Claim, Progress};
 use crate::{Node, Once, clock};
 
 pub enum Write {
@@ -23,7 +24,8 @@ pub enum Write {
 
 /// A write as it was asked for: to a table, or to a dense parameter.
 trait Asked: Send + 'static {
-    fn work_bytes(&self) -> usize;
+    /// About how large the rows that it writes are.
+    fn row_bytes(&self, view: &View) -> usize;
 
     /// The replies if its idempotency key shows that all of it was applied before.
     fn repeated_replies(&self, view: &View) -> Vec<WriteReply>;
@@ -38,8 +40,6 @@ struct Validated {
     /// For each feature, the task whose counts are its reply.
     replies: Vec<usize>,
     memory: Vec<Reservation>,
-    /// The dense parameter that it changes, if it does.
-    dense: Option<Arc<Version>>,
 }
 
 impl Node {
@@ -55,28 +55,42 @@ impl Node {
         Ok(self.run_write(write, once).await?[0])
     }
 
+    async fn claim(&self, once: Once) -> Result<Claim<'_>> {
+        if self.view.load().manifest.answers.iter().any(|answer| answer.key == once.key) {
+            return Err(Once::conflict());
+        }
+        self.write_ids.claim(once).await
+    }
+
     async fn run_write(&self, write: impl Asked, once: Option<Once>) -> Result<Vec<WriteReply>> {
-        let claim = match once {
-            Some(once) => Some(self.write_ids.claim(once).await?),
+        let mut claim = match once {
+            Some(once) => Some(self.claim(once).await?),
             None => None,
         };
-        let gate = self.enter_gate().await?;
-        let view = self.view.load_full();
-        if claim.as_ref().is_some_and(|claim| claim.progress == Progress::Complete) {
-            return Ok(write.repeated_replies(&view));
-        }
+        let begun = match claim.as_ref().map(|claim| &claim.progress) {
+            Some(Progress::Complete) => return Ok(write.repeated_replies(&self.view.load())),
+            Some(Progress::Shards(done)) => !done.is_empty(),
+            None => false,
+        };
+        // A refusal says that nothing was applied, which would not be true of this one.
+        let refused = |error| if begun { outcome_unknown(error) } else { error };
+        let gate = self.enter_gate().await.map_err(refused)?;
+        let (view, limits) = (self.view.load_full(), self.limits());
 
-        let (limits, bytes) = (self.limits(), write.work_bytes());
-        let Validated { tasks, replies, memory, dense } =
-            self.compute(bytes, move || write.validate(&view, &limits)).await?;
+        // Rows can be far larger than their request, as when a bag's gradient is spread over its
+        // ids. They exist as gradients, as results and in the log's buffer.
+        let bytes = write.row_bytes(&view).min(limits.reply_bytes);
+        let _working_memory = self.hold_bytes(3 * bytes).map_err(refused)?;
+        let validated = self.compute(bytes, move || write.validate(&view, &limits)).await;
+        let Validated { tasks, replies, memory } = validated.map_err(refused)?;
+        if let Some(claim) = &mut claim {
+            let stored = &self.view.load().manifest.stored;
+            claim.aim(tasks.iter().map(|task| stored[&task.id].generation))?;
+        }
         let bounded = tasks.iter().filter_map(|task| task.version.clone());
         let bounded: Vec<_> = bounded.filter(|version| version.spec.max_rows.is_some()).collect();
-        let alone = match &dense {
-            Some(version) => Some(version.life_cycle.whole.write().await),
-            None => None,
-        };
         let counts = self.dispatch(tasks, claim.as_ref(), &gate).await?;
-        drop((alone, gate, claim, memory));
+        drop((gate, claim, memory));
 
         for version in bounded {
             // The write stands whatever becomes of this, and upkeep tries again.
@@ -87,12 +101,13 @@ impl Node {
 }
 
 impl Asked for Write {
-    fn work_bytes(&self) -> usize {
+    fn row_bytes(&self, view: &View) -> usize {
+        let of = |table: &str, version, ids: &Keys| {
+            view.resolve(table, version).map_or(0, |it| ids.len() * it.table.layout().row_bytes())
+        };
         match self {
-            Self::Upsert(upsert) => upsert.vectors.bytes().len(),
-            Self::Push(pushes) => {
-                pushes.iter().map(|push| push.ids.len() * push.grads.row_bytes()).sum()
-            }
+            Self::Upsert(it) => of(&it.table, it.version, &it.ids).max(it.vectors.bytes().len()),
+            Self::Push(pushes) => pushes.iter().map(|it| of(&it.table, it.version, &it.ids)).sum(),
             Self::Delete(delete) => delete.ids.len() * 8,
         }
     }
@@ -123,7 +138,7 @@ impl Asked for Write {
 }
 
 impl Asked for DenseWrite {
-    fn work_bytes(&self) -> usize {
+    fn row_bytes(&self, _: &View) -> usize {
         self.values.len() * 4
     }
 
@@ -132,8 +147,7 @@ impl Asked for DenseWrite {
     }
 
     fn validate(self, view: &View, _: &Limits) -> Result<Validated> {
-        let task = crate::dense::validate(view, self)?;
-        Validated { dense: task.version.clone(), ..Validated::of(task) }.with_memory()
+        Validated::of(crate::dense::validate(view, self)?).with_memory()
     }
 }
 
@@ -166,7 +180,6 @@ fn validate_pushes(view: &View, pushes: Vec<Push>, limits: &Limits) -> Result<Va
     let mut room = *limits;
     for (at, push) in pushes.into_iter().enumerate() {
         let add = || {
-            dense::hide(&push.table)?;
             let version = view.resolve(&push.table, push.version)?;
             let lr = Some(Step::new(&version.spec, push.lr)?.learning_rate());
             let group =

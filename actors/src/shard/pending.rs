@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use shardvec_protocol::{Key, KeyKind, Keys, Result, WriteReply};
+use shardvec_protocol::{Keys, Result, WriteReply};
 use shardvec_storage::{Change, Entry, VersionId};
 use tokio::sync::oneshot;
 
@@ -26,8 +26,34 @@ pub struct Queue {
     first: u64,
     /// Writes before this number are in `latest`, where those before `first` are stale.
     indexed: u64,
-    latest: HashMap<VersionId, HashMap<Key, Place>>,
+    latest: HashMap<VersionId, Places>,
     stale_keys: usize,
+}
+
+/// Where each key was last written. A version uses only one of the two.
+#[derive(Default)]
+struct Places {
+    ints: HashMap<u64, Place>,
+    strings: HashMap<Box<str>, Place>,
+}
+
+impl Places {
+    fn len(&self) -> usize {
+        self.ints.len() + self.strings.len()
+    }
+
+    fn note(&mut self, keys: &Keys, write: u64, record: u32) {
+        let places = (0..keys.len() as u32).map(|position| Place { write, record, position });
+        match keys {
+            Keys::Ints(ids) => self.ints.extend(ids.iter().copied().zip(places)),
+            Keys::Strings(keys) => self.strings.extend(keys.iter().map(Box::from).zip(places)),
+        }
+    }
+
+    fn forget_before(&mut self, write: u64) {
+        self.ints.retain(|_, place| place.write >= write);
+        self.strings.retain(|_, place| place.write >= write);
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +69,7 @@ pub type Current<'a> = Option<(&'a [u8], u64)>;
 /// The pending changes to one version.
 pub struct Overlay<'a> {
     queue: &'a Queue,
-    latest: Option<&'a HashMap<Key, Place>>,
+    latest: Option<&'a Places>,
 }
 
 impl Queue {
@@ -58,14 +84,13 @@ impl Queue {
             self.stale_keys += records.map(|record| record.change.keys().len()).sum::<usize>();
         }
         self.first += 1;
-        if self.first >= self.indexed {
-            self.latest.clear();
+        if self.first == self.indexed {
+            // The room of a busy version is kept, since its next push would only grow it again.
+            self.latest.retain(|_, latest| (1..1 << 16).contains(&latest.len()));
+            self.latest.values_mut().for_each(|latest| latest.forget_before(u64::MAX));
             self.stale_keys = 0;
-        } else if self.stale_keys > self.latest.values().map(HashMap::len).sum::<usize>() / 4 * 3 {
-            let first = self.first;
-            self.latest
-                .values_mut()
-                .for_each(|latest| latest.retain(|_, place| place.write >= first));
+        } else if self.stale_keys > self.latest.values().map(Places::len).sum::<usize>() / 4 * 3 {
+            self.latest.values_mut().for_each(|latest| latest.forget_before(self.first));
             self.stale_keys = 0;
         }
         Some(write)
@@ -77,18 +102,15 @@ impl Queue {
             for (record, change) in
                 (0..).zip(&self.writes[(write - self.first) as usize].entry.records)
             {
-                let keys = change.change.keys();
-                let place = |position| {
-                    (
-                        keys.key(position, KeyKind::I64),
-                        Place { write, record, position: position as u32 },
-                    )
-                };
-                self.latest.entry(change.version).or_default().extend((0..keys.len()).map(place));
+                self.latest.entry(change.version).or_default().note(
+                    change.change.keys(),
+                    write,
+                    record,
+                );
             }
         }
         self.indexed = end;
-        Overlay { latest: self.latest.get(&version), queue: self }
+        Overlay { latest: self.latest.get(&version).filter(|it| it.len() > 0), queue: self }
     }
 }
 
@@ -96,7 +118,10 @@ impl<'a> Overlay<'a> {
     /// What the key will be once every pending write is applied, if any of them touches it.
     #[inline]
     pub fn get(&self, keys: &Keys, at: usize) -> Option<Current<'a>> {
-        let place = self.latest?.get(&keys.key(at, KeyKind::I64))?;
+        let place = match keys {
+            Keys::Ints(ids) => self.latest?.ints.get(&ids[at])?,
+            Keys::Strings(keys) => self.latest?.strings.get(keys.get(at))?,
+        };
         let write = &self.queue.writes[place.write.checked_sub(self.queue.first)? as usize];
         let position = place.position as usize;
         Some(match &write.entry.records[place.record as usize].change {

@@ -10,14 +10,12 @@ use shardvec_protocol::{
     Lookup, LookupReply, Request, Result, WriteReply, error, frame, into_bytes, json, raw,
 };
 
-use crate::call::{Call, Encoding, segment, worker};
+use crate::call::{Call, Encoding, table, worker};
 use crate::error::Reply;
 
 const DIM: HeaderName = HeaderName::from_static("shardvec-dim");
 const VERSION: HeaderName = HeaderName::from_static("shardvec-version");
 const MISSING: HeaderName = HeaderName::from_static("shardvec-missing");
-/// Text is so many times slower than bytes to read and to write.
-const TEXT_COST: usize = 8;
 
 /// Whether a call names one table in its path, or has a list of features.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,7 +56,7 @@ pub async fn push_many(request: HttpRequest, payload: web::Payload) -> Reply {
 
 async fn lookup_raw(call: Call) -> Reply {
     let Call { request, body, mut permit, .. } = call;
-    let (node, table) = (&worker(&request).node, segment(&request, "table"));
+    let (node, table) = (&worker(&request).node, table(&request));
     let (lookup, report) =
         raw::decode_lookup(table, request.query_string(), &body, &node.limits())?;
     let ids = lookup.ids.len();
@@ -91,7 +89,8 @@ async fn print(node: &Node, replies: &[LookupReply], shape: Shape) -> Vec<Bytes>
         Shape::One => json::lookup_pieces(&replies[0]),
         Shape::Many => json::results_pieces(replies),
     };
-    let work = replies.iter().map(|reply| reply.vectors.bytes().len() * TEXT_COST).sum();
+    let work =
+        replies.iter().map(|reply| reply.vectors.bytes().len() * Encoding::Json.cost()).sum();
     // actix-web would copy a plain Vec that has room to spare.
     let print = |piece: Piece| into_bytes(piece.print());
     let print_all = move || match Node::is_large(work) {
@@ -128,7 +127,7 @@ async fn decode<R: Request + Send + 'static>(call: &Call, shape: Shape) -> Resul
         let dim = |version| node.dim(&table, version);
         return Ok(vec![raw::decode(&table, call.request.query_string(), &body, dim, &limits)?]);
     }
-    let work = body.len() * if encoding == Encoding::Json { TEXT_COST } else { 1 };
+    let work = body.len() * encoding.cost();
     let decode = move || match (encoding, shape) {
         (Encoding::Json, Shape::One) => Ok(vec![json::decode_one(&table, &body, &limits)?]),
         (Encoding::Json, Shape::Many) => json::decode_many(&body, &limits),

@@ -23,11 +23,6 @@ pub fn configure(app: &mut ServiceConfig) {
         .service(at("/v1/dense/{name}/push").route(post().to(push)));
 }
 
-/// What a byte of an encoding costs to read or to write. Text is so many times slower.
-pub(super) fn cost(encoding: Encoding) -> usize {
-    if encoding == Encoding::Json { 8 } else { 1 }
-}
-
 fn name(call: &Call) -> String {
     segment(&call.request, "name").to_owned()
 }
@@ -46,8 +41,8 @@ async fn create(request: HttpRequest, payload: web::Payload) -> Reply {
 async fn drop(request: HttpRequest, payload: web::Payload) -> Reply {
     let call = Call::read(request, payload).await?;
     call.no_fields()?;
-    let name = name(&call);
-    call.control(move |node| node.drop_dense(&name)).await
+    let (name, once) = (name(&call), call.once()?);
+    call.control(move |node| node.drop_dense(&name, once)).await
 }
 
 /// A pull has no body to have a type, so `Accept` may name the encoding too.
@@ -69,7 +64,7 @@ async fn pull(request: HttpRequest, payload: web::Payload) -> Reply {
             frame::encode(vec![Part::default().with("values", values)])
         }
         Encoding::Json => {
-            let work = values.len() * cost(encoding);
+            let work = values.len() * encoding.cost();
             vec![node.compute(work, move || into_bytes(dense::print_pulled(&info, &values))).await]
         }
     };
@@ -87,7 +82,7 @@ async fn push(request: HttpRequest, payload: web::Payload) -> Reply {
 async fn write(call: Call, action: Action) -> Reply {
     let (name, once, query) = (name(&call), call.once()?, call.request.query_string().to_owned());
     let Call { request, encoding, body, permit } = call;
-    let (node, work) = (&worker(&request).node, body.len() * cost(encoding));
+    let (node, work) = (&worker(&request).node, body.len() * encoding.cost());
     let decode = move || match encoding {
         Encoding::Json => DenseWrite::from_json(name, action, &body),
         Encoding::Raw => DenseWrite::from_raw(name, action, &query, &body),

@@ -7,7 +7,6 @@ use shardvec_protocol::groups::{Contribution, GroupCall};
 use shardvec_protocol::{check_name, error, frame, into_bytes};
 
 use super::at;
-use super::dense::cost;
 use crate::call::{Call, Encoding, refuse_idempotency_key, segment, worker};
 use crate::error::Reply;
 
@@ -30,7 +29,7 @@ async fn meet(call: Call, kind: GroupCall) -> Reply {
     check_name("group", group)?;
     // The run, step and rank already name the call.
     refuse_idempotency_key(&request)?;
-    let (limits, work) = (worker.node.limits(), body.len() * cost(encoding));
+    let (limits, work) = (worker.node.limits(), body.len() * encoding.cost());
     let decode = move || {
         let contribution = match encoding {
             Encoding::Json => Contribution::from_json(kind, &body, &limits),
@@ -45,7 +44,7 @@ async fn meet(call: Call, kind: GroupCall) -> Reply {
     let (outcome, permit) = worker.groups.meet(group, share, permit).await?;
 
     let reduced = outcome.reduced.clone();
-    let work = reduced.data.as_ref().map_or(0, |data| data.bytes()) * cost(encoding);
+    let work = reduced.data.as_ref().map_or(0, |data| data.bytes()) * encoding.cost();
     let encode = move || match encoding {
         Encoding::Json => vec![into_bytes(reduced.to_json())],
         _ => frame::encode(vec![reduced.to_part()]),

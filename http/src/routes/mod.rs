@@ -9,20 +9,23 @@ mod streams;
 mod tables;
 mod versions;
 
+use actix_web::guard::{self, GuardContext};
+use actix_web::http::Method;
 use actix_web::web::{self, ServiceConfig, delete, get, patch, post, put};
-use actix_web::{HttpRequest, Resource};
+use actix_web::{HttpRequest, Resource, Route, Scope};
 use shardvec_protocol::{error, quoted};
 
 use crate::error::Reply;
 
 /// Routes are tried in order, so the busiest come first.
 pub fn configure(app: &mut ServiceConfig) {
-    app.service(at("/v1/tables/{table}/lookup").route(post().to(data::lookup)))
+    app.service(table_call("lookup", web::to(data::lookup)))
         .service(at("/v1/lookup").route(post().to(data::lookup_many)))
         .service(at("/v1/push").route(post().to(data::push_many)))
-        .service(at("/v1/tables/{table}/push").route(post().to(data::push)))
-        .service(at("/v1/tables/{table}/upsert").route(post().to(data::upsert)))
-        .service(at("/v1/tables/{table}/delete").route(post().to(data::delete)))
+        .service(table_call("push", web::to(data::push)))
+        .service(table_call("upsert", web::to(data::upsert)))
+        .service(table_call("delete", web::to(data::delete)))
+        .service(at("/v1/tables/{table}/{call:lookup|push|upsert|delete}"))
         .service(at("/v1/tables").route(get().to(tables::list)))
         .service(
             at("/v1/tables/{table}")
@@ -51,6 +54,16 @@ pub fn configure(app: &mut ServiceConfig) {
         .configure(groups::configure)
         .configure(snapshots::configure)
         .default_service(web::to(no_such_path));
+}
+
+/// `POST /v1/tables/{table}/{call}`, matched by hand: a pattern's regex would take a tenth of the
+/// time of a small lookup.
+fn table_call(call: &'static str, route: Route) -> Scope {
+    let is_call = move |context: &GuardContext| {
+        let rest = context.head().uri.path().splitn(5, '/').nth(4);
+        rest == Some(call) && context.head().method == Method::POST
+    };
+    web::scope("/v1/tables").guard(guard::fn_guard(is_call)).default_service(route)
 }
 
 fn at(path: &str) -> Resource {

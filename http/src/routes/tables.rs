@@ -2,7 +2,7 @@ use actix_web::{HttpRequest, HttpResponse, web};
 use shardvec_protocol::TableSpec;
 use shardvec_protocol::admin::TableList;
 
-use crate::call::{Call, refuse_idempotency_key};
+use crate::call::Call;
 use crate::error::Reply;
 
 pub async fn list(request: HttpRequest, payload: web::Payload) -> Reply {
@@ -23,15 +23,15 @@ pub async fn create(request: HttpRequest, payload: web::Payload) -> Reply {
 
 pub async fn patch(request: HttpRequest, payload: web::Payload) -> Reply {
     let call = Call::read(request, payload).await?;
-    let (table, changes) = (call.table(), call.json()?);
-    call.control(move |node| node.patch_table(&table, &changes)).await
+    let (table, changes, once) = (call.table(), call.json()?, call.once()?);
+    call.control(move |node| node.patch_table(&table, &changes, once)).await
 }
 
 pub async fn drop(request: HttpRequest, payload: web::Payload) -> Reply {
     let call = Call::read(request, payload).await?;
     call.no_fields()?;
-    let table = call.table();
-    call.control(move |node| node.drop_table(&table)).await
+    let (table, once) = (call.table(), call.once()?);
+    call.control(move |node| node.drop_table(&table, once)).await
 }
 
 pub async fn clear(request: HttpRequest, payload: web::Payload) -> Reply {
@@ -43,7 +43,6 @@ pub async fn clear(request: HttpRequest, payload: web::Payload) -> Reply {
 
 pub async fn shrink(request: HttpRequest, payload: web::Payload) -> Reply {
     let call = Call::read(request, payload).await?;
-    refuse_idempotency_key(&call.request)?;
-    let (table, rules) = (call.table(), call.json()?);
-    call.control(move |node| node.shrink(&table, &rules)).await
+    let (table, rules, once) = (call.table(), call.json()?, call.once()?);
+    call.control(move |node| node.shrink(&table, &rules, once)).await
 }

@@ -106,7 +106,7 @@ impl Span {
                 version,
                 change: Change::Delete(keys),
             };
-            keys.drain().try_for_each(|it| file.push(&entry(it).into()))
+            keys.drain().try_for_each(|it| file.push(entry(it).into()))
         };
         read_log(disk, positions.clone(), |_, entry| {
             for record in &entry.records {

@@ -6,7 +6,7 @@ use crate::Rows;
 use crate::simd::prefetch;
 
 /// How many bytes of rows are fetched ahead of the one being read.
-const BYTES_AHEAD: usize = 4096;
+const BYTES_AHEAD: usize = 8192;
 /// Past this much of a row, the CPU's own prefetcher has caught on.
 const BYTES_A_ROW: usize = 1024;
 
@@ -33,10 +33,16 @@ impl<'a> Found<'a> {
         wanted_bytes: usize,
     ) -> Self {
         let fetched_bytes = wanted_bytes.min(BYTES_A_ROW);
-        let ahead = (BYTES_AHEAD / fetched_bytes.max(1)).min(32);
+        let ahead = (BYTES_AHEAD / fetched_bytes.max(1)).min(48);
         let found = Self { slab, slots, row_bytes, fetched_bytes, ahead };
         (0..ahead).for_each(|at| found.prefetch(at));
         found
+    }
+
+    /// Starts fetching the first stamps, for a caller that will use them all.
+    pub(super) fn with_stamps(self) -> Self {
+        (0..self.ahead).for_each(|at| self.prefetch_stamp(at));
+        self
     }
 
     pub fn len(&self) -> usize {

@@ -2,7 +2,8 @@
 //! it takes each lock once for a whole batch, and prefetches buckets across shards.
 //!
 //! A dashmap is made of *segments*, each a hash table behind its own lock. Guards are always taken
-//! in ascending order of segment, so batches cannot deadlock.
+//! in ascending order of segment, so batches cannot deadlock. We choose a key's segment ourselves,
+//! so dashmap's own `get` and `insert` must not be used.
 
 use std::ops::Deref;
 use std::sync::OnceLock;
@@ -15,11 +16,15 @@ use shardvec_protocol::{Keys, Shards};
 
 use super::key::StoredKey;
 use super::slab::Slot;
+use super::turnstile::Turnstile;
 use crate::simd::prefetch;
 
 pub const ABSENT: Slot = Slot::MAX;
 /// The fewest that dashmap allows.
 const SEGMENTS_A_SHARD: usize = 2;
+/// The share of a shard's keys in its first segment. At 1 to the root of 2, one doubles when the
+/// other is halfway to doubling, so the two are never both at their emptiest.
+const FIRST_SHARE: f64 = std::f64::consts::SQRT_2 - 1.0;
 /// How many keys ahead of the probe their buckets are fetched.
 const PROBE_AHEAD: usize = 24;
 
@@ -86,8 +91,8 @@ pub struct Cursor {
 }
 
 impl<K: StoredKey> Index<K> {
-    /// What a key takes when its segment has just doubled.
-    pub const BYTES_A_KEY: usize = ((size_of::<Entry<K>>() + 1) * 16).div_ceil(7);
+    /// What a key takes when a segment has just doubled: 1.95 buckets.
+    pub const BYTES_A_KEY: usize = (size_of::<Entry<K>>() + 1) * 2;
 
     pub fn new(shards: Shards) -> Self {
         let maps = (0..shards.count()).map(|_| OnceLock::new()).collect();
@@ -105,8 +110,9 @@ impl<K: StoredKey> Index<K> {
         probes.extend(positions.map(|position| {
             let key = K::at(keys, position);
             let hash = K::hash_with(key, &self.hasher);
-            // The bit by which dashmap chooses: the one below the seven that hashbrown keeps.
-            let segment = self.shards.of(K::id(key)) * SEGMENTS_A_SHARD + (hash >> 56) as usize % 2;
+            // hashbrown uses the low bits and the top seven.
+            let is_second = (hash >> 32) as u16 >= (FIRST_SHARE * 65_536.0) as u16;
+            let segment = self.shards.of(K::id(key)) * SEGMENTS_A_SHARD + usize::from(is_second);
             counts[segment] += 1;
             Probe { hash, position: position as u32, segment: segment as u16 }
         }));
@@ -136,22 +142,25 @@ impl<K: StoredKey> Index<K> {
     }
 
     /// Makes room for all of a plan's keys to be new.
-    pub fn make_room(&self, plan: &Plan) {
+    pub fn make_room(&self, plan: &Plan, turnstile: &Turnstile) {
         for &segment in &plan.segments {
-            self.grow(segment, plan.counts[usize::from(segment)].into(), true);
+            self.grow(segment, plan.counts[usize::from(segment)].into(), true, turnstile);
         }
     }
 
     /// Makes room for so many keys, if they spread evenly.
-    pub fn reserve(&self, keys: usize) {
-        let segments = self.maps.len() * SEGMENTS_A_SHARD;
-        if keys / segments > 64 {
-            (0..segments).for_each(|segment| self.grow(segment as u16, keys / segments, false));
+    pub fn reserve(&self, keys: usize, turnstile: &Turnstile) {
+        let in_a_shard = (keys / self.maps.len()) as f64;
+        if in_a_shard > 128.0 {
+            let shares = [FIRST_SHARE, 1.0 - FIRST_SHARE].repeat(self.maps.len());
+            for (segment, share) in (0..).zip(shares) {
+                self.grow(segment, (in_a_shard * share) as usize, false, turnstile);
+            }
         }
     }
 
     /// Builds the larger table beside the old one, so that readers wait only for the swap.
-    fn grow(&self, segment: u16, extra: usize, expect_more: bool) {
+    fn grow(&self, segment: u16, extra: usize, expect_more: bool, turnstile: &Turnstile) {
         self.maps[usize::from(segment) / SEGMENTS_A_SHARD].get_or_init(|| {
             let map = DashMap::with_hasher_and_shard_amount(self.hasher.clone(), SEGMENTS_A_SHARD);
             Box::new(ShardMap { map, writes: Default::default(), rebuilds: Default::default() })
@@ -172,7 +181,7 @@ impl<K: StoredKey> Index<K> {
             let copied_at = writes.load(Relaxed);
             drop(old);
 
-            let mut current = lock.write();
+            let mut current = turnstile.take_turn(|| lock.write());
             // A shard has one writer, so this fails only if that rule is broken.
             if writes.fetch_add(1, Relaxed) == copied_at {
                 rebuilds.fetch_add(1, Relaxed);
@@ -255,8 +264,14 @@ impl<K: StoredKey, G: Deref<Target = Segment<K>>> Locked<'_, G> {
         let Some(segment) = self.segment(probe) else { return };
         let (middle, bucket) =
             (segment.data_end().as_ptr(), probe.hash as usize & (segment.buckets() - 1));
-        prefetch(middle.cast::<u8>().wrapping_add(bucket));
-        prefetch(middle.wrapping_sub(bucket + 1));
+        // A probe reads 16 control bytes, and its entry is nearly always among the first few. Either
+        // often runs into a second line, and one line missed costs more than all the others.
+        let (control, entries) =
+            (middle.cast::<u8>().wrapping_add(bucket), middle.wrapping_sub(bucket));
+        prefetch(control);
+        prefetch(control.wrapping_add(15));
+        prefetch(entries.wrapping_byte_sub(1));
+        prefetch(entries.wrapping_byte_sub(60));
     }
 }
 

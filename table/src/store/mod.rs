@@ -16,7 +16,7 @@ mod write;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use compact_str::CompactString;
 pub use found::Found;
@@ -26,6 +26,7 @@ use shardvec_protocol::{KeyKind, Keys, Result, Shards, TableSpec, ensure};
 use slab::{Slab, Slot};
 use turnstile::Turnstile;
 
+use crate::budget::Promise;
 use crate::{Budget, Layout, Reservation, Rows};
 
 /// Guards are held for at most this many rows, or bytes of rows.
@@ -41,6 +42,8 @@ pub struct Table {
     rows: AtomicU64,
     bytes: AtomicU64,
     budget: Arc<Budget>,
+    /// How many of the slab's free slots are promised to writes under way.
+    promised: Arc<AtomicUsize>,
 }
 
 enum AnyIndex {
@@ -74,6 +77,7 @@ impl Table {
             rows: AtomicU64::new(0),
             bytes: AtomicU64::new(0),
             budget,
+            promised: Arc::default(),
         }
     }
 
@@ -121,13 +125,16 @@ impl Table {
         self.budget.reserve(cost(keys.len(), keys.text_bytes())).or_else(|_| {
             // Near the limit it pays to look: overwrites and reused slots need nothing.
             let absent = keys.select(self.absent(keys));
-            self.budget.reserve(cost(absent.len().saturating_sub(free), absent.text_bytes()))
+            let slots = Promise::up_to(&self.promised, absent.len(), free);
+            let memory =
+                self.budget.reserve(cost(absent.len() - slots.count, absent.text_bytes()))?;
+            Ok(memory.with(slots))
         })
     }
 
     /// Sizes the index for the rows about to be loaded.
     pub fn expect_rows(&self, rows: u64) {
-        with_index!(self, index => index.reserve(rows as usize));
+        with_index!(self, index => index.reserve(rows as usize, &self.turnstile));
     }
 
     /// The positions of the keys that have no row.
@@ -149,8 +156,10 @@ impl Table {
     }
 
     /// Visits the whole rows of a range of keys in runs, each with the position of its first key.
-    pub fn read(&self, keys: &Keys, range: Range<usize>, visit: impl FnMut(usize, Found)) {
-        self.visit(keys, range, self.layout.row_bytes(), visit);
+    pub fn read(&self, keys: &Keys, range: Range<usize>, mut visit: impl FnMut(usize, Found)) {
+        self.visit(keys, range, self.layout.row_bytes(), |start, found| {
+            visit(start, found.with_stamps())
+        });
     }
 
     /// Like [`Self::read`], for a visitor that wants only the first `wanted_bytes` of each row.

@@ -30,9 +30,9 @@ impl Table {
             (0..self.shards.count()).map(|shard| (shard, Cursor::default())).collect();
         let visit = move |keys, slots: &[Slot]| {
             // SAFETY: the index holds the slots' guard while it calls this.
-            copy(keys, unsafe {
-                Found::new(&self.slab, slots, self.layout.row_bytes(), wanted_bytes)
-            })
+            let found =
+                unsafe { Found::new(&self.slab, slots, self.layout.row_bytes(), wanted_bytes) };
+            copy(keys, found.with_stamps())
         };
         std::iter::from_fn(move || {
             loop {

@@ -116,12 +116,15 @@ impl Chunk {
             let length = bytes.next_multiple_of(HUGE_PAGE);
             let mapping = MmapOptions::new().len(length).no_reserve_swap().map_anon();
             let mapping = mapping.unwrap_or_else(|_| alloc::handle_alloc_error(layout));
-            // A part-filled huge page is waste, which only a table of some size can afford.
+            // A part-filled huge page is waste, which only a table of some size can afford, and
+            // the chunk's last would never fill.
             #[cfg(target_os = "linux")]
-            let _unsupported = mapping.advise(match bytes >= 4 * HUGE_PAGE {
-                true => memmap2::Advice::HugePage,
-                false => memmap2::Advice::NoHugePage,
-            });
+            {
+                let huge = if bytes >= 4 * HUGE_PAGE { bytes / HUGE_PAGE * HUGE_PAGE } else { 0 };
+                let _unsupported = mapping.advise_range(memmap2::Advice::HugePage, 0, huge);
+                let _unsupported =
+                    mapping.advise_range(memmap2::Advice::NoHugePage, huge, length - huge);
+            }
             mapping
         });
         let base = match &mut mapping {

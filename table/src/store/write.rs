@@ -53,7 +53,7 @@ impl Table {
         let absent = slots.iter().filter(|&&slot| slot == ABSENT).count();
         let mut grown_bytes = 0;
         if absent > 0 {
-            index.make_room(&plan);
+            index.make_room(&plan, &self.turnstile);
             grown_bytes = self.slab.allocate(absent, &mut fresh) * self.bytes_a_row();
         }
 
@@ -63,7 +63,8 @@ impl Table {
             // Again, now from cache: only under these guards is a slot sure to be its key's.
             guards.find(keys, &mut slots);
             // SAFETY: the slots came from the index, under these guards.
-            let upcoming = unsafe { Found::new(&self.slab, &slots, row_bytes, row_bytes) };
+            let upcoming =
+                unsafe { Found::new(&self.slab, &slots, row_bytes, row_bytes) }.with_stamps();
             for (at, &slot) in slots.iter().enumerate() {
                 upcoming.prefetch_ahead_of(at);
                 let position = plan.position(at);
