@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use shardvec_actors::Node;
@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 
 pub fn run(settings: Settings) -> Result<()> {
     shardvec_actors::exit_on_panic();
-    give_back_freed_memory();
+    shardvec_actors::give_back_freed_memory();
     let ours = Targets::new().with_target("shardvec", Level::INFO).with_default(Level::WARN);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     // A closed or full log must not stop the server.
@@ -34,17 +34,6 @@ pub fn run(settings: Settings) -> Result<()> {
     });
     node.stop().context("the last writes could not be flushed")?;
     served
-}
-
-/// Left alone, the allocator returns memory only in whole huge pages, and only while it is busy.
-fn give_back_freed_memory() {
-    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_min_size, 64);
-    std::thread::spawn(|| {
-        loop {
-            std::thread::sleep(Duration::from_secs(1));
-            mimalloc::collect(true);
-        }
-    });
 }
 
 fn import(node: &Node, TableFile { table, path }: &TableFile) -> Result<()> {

@@ -8,6 +8,7 @@
 //!
 //! The router's calls are async. The controller's block, and belong on a thread that may.
 
+mod allocator;
 mod clock;
 mod controller;
 mod dense;
@@ -25,6 +26,7 @@ mod upkeep;
 mod view;
 mod write_ids;
 
+pub use allocator::give_back_freed_memory;
 pub use controller::VersionScan;
 pub use load::Permit;
 pub use node::Node;

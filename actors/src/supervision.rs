@@ -30,7 +30,10 @@ impl<A: Actor<Context = Context<A>> + Send> ActorThread<A> {
         let (started, start) = mpsc::channel();
         let thread = spawn(name, move || {
             let runner = System::new();
-            let _ = started.send(runner.block_on(async { (actor.start(), System::current()) }));
+            let _ = started.send(runner.block_on(async {
+                crate::allocator::hand_in_empty_pages();
+                (actor.start(), System::current())
+            }));
             let _stopped = runner.run();
         });
         let (address, system) = start.recv().expect("the actor's thread starts");

@@ -19,6 +19,10 @@ pub struct Router(pub Arc<Node>);
 
 impl Actor for Router {
     type Context = Context<Self>;
+
+    fn started(&mut self, _: &mut Context<Self>) {
+        crate::allocator::hand_in_empty_pages();
+    }
 }
 
 pub struct Submit {

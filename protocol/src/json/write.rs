@@ -62,29 +62,12 @@ pub fn results_pieces(replies: &[LookupReply]) -> Vec<Piece> {
 
 /// Prints finite floats as a list, each with the fewest digits that read back as the same f32.
 pub fn write_floats(out: &mut Vec<u8>, values: &[f32]) {
-    // Copying digits right after they were stored, a few bytes at a time, stalls the CPU. So several
-    // values are formatted first.
-    const AT_ONCE: usize = 16;
-    let mut buffers = [(); AT_ONCE].map(|()| zmij::Buffer::new());
-    write_list(out, values.chunks(AT_ONCE), |out, values| {
-        let mut texts = [""; AT_ONCE];
-        for ((text, buffer), &value) in texts.iter_mut().zip(&mut buffers).zip(values) {
-            *text = buffer.format_finite(value);
-        }
-        for text in &texts[..values.len()] {
-            out.extend_from_slice(text.as_bytes());
-            out.push(b',');
-        }
-        out.pop();
-    });
+    let mut digits = zmij::Buffer::new();
+    write_list(out, values, |out, &value| out.extend(digits.format_finite(value).as_bytes()));
 }
 
 #[inline]
-fn write_list<T>(
-    out: &mut Vec<u8>,
-    items: impl IntoIterator<Item = T>,
-    mut write_item: impl FnMut(&mut Vec<u8>, T),
-) {
+fn write_list<T>(out: &mut Vec<u8>, items: &[T], mut write_item: impl FnMut(&mut Vec<u8>, &T)) {
     out.push(b'[');
     for item in items {
         write_item(out, item);

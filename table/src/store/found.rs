@@ -6,7 +6,7 @@ use crate::Rows;
 use crate::simd::prefetch;
 
 /// How many bytes of rows are fetched ahead of the one being read.
-const BYTES_AHEAD: usize = 8192;
+const BYTES_AHEAD: usize = 16 << 10;
 /// Past this much of a row, the CPU's own prefetcher has caught on.
 const BYTES_A_ROW: usize = 1024;
 
@@ -33,7 +33,7 @@ impl<'a> Found<'a> {
         wanted_bytes: usize,
     ) -> Self {
         let fetched_bytes = wanted_bytes.min(BYTES_A_ROW);
-        let ahead = (BYTES_AHEAD / fetched_bytes.max(1)).min(48);
+        let ahead = (BYTES_AHEAD / fetched_bytes.max(1)).min(64);
         let found = Self { slab, slots, row_bytes, fetched_bytes, ahead };
         (0..ahead).for_each(|at| found.prefetch(at));
         found

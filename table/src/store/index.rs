@@ -26,7 +26,7 @@ const SEGMENTS_A_SHARD: usize = 2;
 /// other is halfway to doubling, so the two are never both at their emptiest.
 const FIRST_SHARE: f64 = std::f64::consts::SQRT_2 - 1.0;
 /// How many keys ahead of the probe their buckets are fetched.
-const PROBE_AHEAD: usize = 24;
+const PROBE_AHEAD: usize = 48;
 
 type Entry<K> = (K, SharedValue<Slot>);
 type Segment<K> = RawTable<Entry<K>>;
