@@ -15,7 +15,7 @@ use hashbrown::raw::RawTable;
 use shardvec_protocol::{Keys, Shards};
 
 use super::key::StoredKey;
-use super::slab::Slot;
+use super::slab::{Slot, prefer_huge_pages};
 use super::turnstile::Turnstile;
 use crate::simd::prefetch;
 
@@ -174,6 +174,8 @@ impl<K: StoredKey> Index<K> {
             }
             let spare = if expect_more { old.len() / 2 } else { 0 };
             let mut grown = Segment::with_capacity(old.len() + extra + spare);
+            let (start, allocation) = grown.allocation_info();
+            prefer_huge_pages(start.as_ptr(), allocation.size());
             // SAFETY: the guard keeps the table alive and unchanged while its buckets are read.
             for entry in unsafe { old.iter().map(|bucket| bucket.as_ref()) } {
                 grown.insert(rehash(entry), entry.clone(), rehash);

@@ -98,6 +98,19 @@ fn locate(slot: Slot) -> (usize, usize) {
     ((bit - FIRST_CHUNK_ROWS.ilog2()) as usize, shifted - (1 << bit))
 }
 
+/// Asks for huge pages for as much of an allocation as they would cover exactly.
+pub fn prefer_huge_pages(start: *mut u8, bytes: usize) {
+    let skipped = start.align_offset(HUGE_PAGE);
+    let covered = bytes.saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    if covered > 0 {
+        // SAFETY: this advice changes how memory is backed, never what it holds.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::madvise(start.wrapping_add(skipped).cast(), covered, libc::MADV_HUGEPAGE);
+        }
+    }
+}
+
 /// Small chunks share the heap's pages. Large ones are mapped: they take memory only as they are
 /// touched, and all of it goes back when they are dropped.
 struct Chunk {
@@ -116,14 +129,11 @@ impl Chunk {
             let length = bytes.next_multiple_of(HUGE_PAGE);
             let mapping = MmapOptions::new().len(length).no_reserve_swap().map_anon();
             let mapping = mapping.unwrap_or_else(|_| alloc::handle_alloc_error(layout));
-            // A part-filled huge page is waste, which only a table of some size can afford, and
-            // the chunk's last would never fill.
+            // A part-filled huge page is waste, which only a table of some size can afford.
             #[cfg(target_os = "linux")]
-            {
-                let huge = if bytes >= 4 * HUGE_PAGE { bytes / HUGE_PAGE * HUGE_PAGE } else { 0 };
-                let _unsupported = mapping.advise_range(memmap2::Advice::HugePage, 0, huge);
-                let _unsupported =
-                    mapping.advise_range(memmap2::Advice::NoHugePage, huge, length - huge);
+            let _unsupported = mapping.advise(memmap2::Advice::NoHugePage);
+            if bytes >= 4 * HUGE_PAGE {
+                prefer_huge_pages(mapping.as_ptr().cast_mut(), bytes);
             }
             mapping
         });
