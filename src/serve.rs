@@ -10,7 +10,7 @@ use tracing_subscriber::prelude::*;
 
 pub fn run(settings: Settings) -> Result<()> {
     shardvec_actors::exit_on_panic();
-    shardvec_actors::give_back_freed_memory();
+    shardvec_actors::tune_allocator();
     let ours = Targets::new().with_target("shardvec", Level::INFO).with_default(Level::WARN);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
     // A closed or full log must not stop the server.

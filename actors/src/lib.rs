@@ -26,7 +26,7 @@ mod upkeep;
 mod view;
 mod write_ids;
 
-pub use allocator::give_back_freed_memory;
+pub use allocator::tune_allocator;
 pub use controller::VersionScan;
 pub use load::Permit;
 pub use node::Node;

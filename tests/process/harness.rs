@@ -12,7 +12,8 @@ use tempfile::TempDir;
 
 /// The binary under test, deaf to the `SHARDVEC_*` variables of whoever runs the tests.
 pub fn shardvec() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_shardvec"));
+    let binary = std::env::var_os("SHARDVEC_TEST_BINARY");
+    let mut command = Command::new(binary.unwrap_or(env!("CARGO_BIN_EXE_shardvec").into()));
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("SHARDVEC_")) {
         command.env_remove(name);
     }

@@ -84,3 +84,14 @@ fn small_tables_are_small() {
     let (few, many) = (fill(0..20), fill(20..120));
     assert!(many < few + 20, "100 tables took it from {few} MB to {many} MB");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_allocator_leaves_huge_pages_allowed() {
+    let server = Server::start();
+    let allowed = |pid: u32| {
+        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        status.contains("THP_enabled:\t1")
+    };
+    assert!(allowed(server.pid()) || !allowed(std::process::id()));
+}

@@ -79,6 +79,8 @@ fn kills_lose_nothing_acknowledged() {
     let (mut trial, rounds) = (Trial::new(&server), setting("SHARDVEC_TEST_CRASHES").unwrap_or(12));
     for _ in 0..rounds {
         trial.write(&server, |rng| {
+            // Or else one kill after another could keep any checkpoint from ever finishing.
+            eventually("no checkpoint is half done", || (!is_checkpointing(names())).then_some(()));
             let mut latest = 150_000;
             if rng.random_ratio(1, 3) {
                 eventually("a checkpoint begins", || is_checkpointing(names()).then_some(()));
