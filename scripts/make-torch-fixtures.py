@@ -36,7 +36,7 @@ Step = dict[str, list[Any]]
 
 def draw(*shape: int) -> list[Any]:
     """Normal draws with three decimals, which keeps the file small."""
-    return torch.randn(shape, dtype=torch.float64).round(decimals=3).tolist()
+    return list(torch.randn(shape, dtype=torch.float64).round(decimals=3).tolist())
 
 
 def make_step(every_row: bool) -> Step:
@@ -56,7 +56,7 @@ def train(start: list[Any], steps: list[Step], kind: str, settings: dict[str, An
         rows = torch.nn.functional.embedding(torch.tensor(step["ids"]), table, sparse=sparse)
         torch.autograd.backward(rows, torch.tensor(step["grads"]))
         optimizer.step()
-    return table.tolist()
+    return list(table.tolist())
 
 
 def main() -> None:

@@ -112,6 +112,10 @@ fn power_cuts_lose_nothing_acknowledged() {
         trial.note_segments(it.disk.files().into_keys());
         it.lose_power(trial.rng.random());
         trial.verify(&it);
+        // Few of the others get to finish, and recovery should start from whole ones too.
+        if trial.rng.random() {
+            it.node.checkpoint().unwrap();
+        }
     }
     trial.report(rounds, "power cuts");
 }
