@@ -91,9 +91,15 @@ impl<'a> SnapshotWriter<'a> {
 
     fn wait_until_in_flight(&mut self, most_bytes: u64) -> Result<()> {
         while self.in_flight.iter().map(|(bytes, _)| bytes).sum::<u64>() > most_bytes {
-            self.in_flight.pop_front().map_or(Ok(()), |(_, put)| put.wait())?;
+            let put = self.in_flight.pop_front().map_or(Ok(()), |(_, put)| put.wait());
+            put.map_err(|failure| self.blame_rival(failure))?;
         }
         Ok(())
+    }
+
+    /// A rival that wins the name removes this one's parts, even those half written.
+    fn blame_rival(&self, failure: Error) -> Error {
+        if self.store.get(self.name).is_ok() { name_taken(self.name) } else { failure }
     }
 
     /// Makes it a snapshot, unless another has taken the name first.
@@ -115,7 +121,8 @@ impl<'a> SnapshotWriter<'a> {
         let (name, id) = (self.name.to_owned(), self.id);
         let snapshot = Snapshot { name, id, created, base, all_tables, tables, parts };
 
-        self.check_nothing_was_deleted(&snapshot, &files)?;
+        let checked = self.check_nothing_was_deleted(&snapshot, &files);
+        checked.map_err(|failure| self.blame_rival(failure))?;
         self.publish(&snapshot)?;
         // Whatever else is here was left by an earlier try, or is a rival's that can no longer win.
         if let Err(error) = self.store.remove_parts(self.name, |file| !files.contains(file)) {
